@@ -1,4 +1,4 @@
-//! Health checks and metrics.
+//! Health checks and metrics. Unlike other routes they ignore a query, which load balancers and scrapers add.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,7 +7,7 @@ use moka::future::Cache;
 use tokio::time::timeout;
 
 use crate::{
-    api::{Shared, params::NoParams},
+    api::Shared,
     host::problem::Problem,
     model::{Error, FarmStatus, Result},
 };
@@ -36,19 +36,17 @@ impl Default for Checks {
 /// Whether the process is alive.
 #[utoipa::path(get, path = "/healthz", tag = "health", responses(
     (status = 200, description = "It is.", body = String),
-    (status = 400, description = "The request has a query.", body = Problem, content_type = "application/problem+json"),
 ))]
-pub(super) async fn healthz(_: NoParams) -> &'static str {
+pub(super) async fn healthz() -> &'static str {
     "ok\n"
 }
 
 /// Whether the daemon reaches its store and is not shutting down.
 #[utoipa::path(get, path = "/readyz", tag = "health", responses(
     (status = 200, description = "It is ready.", body = String),
-    (status = 400, description = "The request has a query.", body = Problem, content_type = "application/problem+json"),
     (status = 503, description = "It is not.", body = Problem, content_type = "application/problem+json"),
 ))]
-pub(super) async fn readyz(State(shared): State<Shared>, _: NoParams) -> Result<&'static str> {
+pub(super) async fn readyz(State(shared): State<Shared>) -> Result<&'static str> {
     if shared.draining().is_cancelled() {
         return Err(Error::unavailable("the daemon is shutting down"));
     }
@@ -62,7 +60,7 @@ pub(super) async fn readyz(State(shared): State<Shared>, _: NoParams) -> Result<
 #[utoipa::path(get, path = "/metrics", tag = "health", responses(
     (status = 200, description = "The metrics.", body = String),
 ))]
-pub(super) async fn metrics(State(shared): State<Shared>, _: NoParams) -> impl IntoResponse {
+pub(super) async fn metrics(State(shared): State<Shared>) -> impl IntoResponse {
     let ask = async { timeout(FARM_DEADLINE, shared.providers().ok()?.status()).await.ok()?.ok().map(Arc::new) };
     let farm = shared.checks().farm.get_with((), ask).await;
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], shared.metrics().render(farm.as_deref()))

@@ -16,7 +16,7 @@ async fn the_document_matches_its_snapshot() {
 }
 
 #[tokio::test]
-async fn every_route_refuses_a_parameter_that_it_does_not_know() {
+async fn every_route_but_the_health_checks_refuses_a_parameter_that_it_does_not_know() {
     let db = Database::sqlite();
     let api = Api::start(&db).await;
     let document = api.viewer.get("/openapi.json").await.expect(200);
@@ -26,7 +26,15 @@ async fn every_route_refuses_a_parameter_that_it_does_not_know() {
         for (method, operation) in operations.as_object().unwrap() {
             let client = if operation["tags"][0] == "hosts" { &api.host } else { &api.operator };
             let reply = client.send(method.to_uppercase().parse().unwrap(), &format!("{path}?dry_run=true"), "").await;
-            assert!(reply.problem(400, "invalid").starts_with("unknown parameter \"dry_run\""), "{method} {path}");
+            if ["/healthz", "/readyz", "/metrics"].contains(&path.as_str()) {
+                assert_eq!(
+                    (reply.status, client.get(&format!("{path}?_=%ff&probe")).await.status),
+                    (200, 200),
+                    "{path}"
+                );
+            } else {
+                assert!(reply.problem(400, "invalid").starts_with("unknown parameter \"dry_run\""), "{method} {path}");
+            }
         }
     }
     api.viewer.get("/openapi.json?dry_run=true").await.problem(400, "invalid");
