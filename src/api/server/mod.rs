@@ -12,6 +12,7 @@ use std::{
 };
 
 use axum::{Router, serve::Listener};
+use futures_util::future::join_all;
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -53,7 +54,7 @@ impl Tasks {
 }
 
 impl Server {
-    /// Listens on the socket that the service manager passed, or else binds. A port that is taken is waited for.
+    /// Listens on the sockets that the service manager passed, or else binds. A port that is taken is waited for.
     ///
     /// `pages` makes the routes that are served beside the API.
     pub fn start(settings: &Settings, metrics: Metrics, pages: impl FnOnce(Shared) -> Router) -> Result<Self> {
@@ -62,7 +63,7 @@ impl Server {
             tracing::warn!(%error, "cannot raise the limit on open files");
         }
         let certificates = Certificates::load(&settings.api)?;
-        let bound = socket::open(&settings.api)?;
+        let mut bound = socket::open(&settings.api)?;
         let shared = Shared::new(settings, metrics);
         let routes = router(shared.clone(), pages(shared.clone()));
         let connections = Connections::new(shared.clone(), certificates.clone(), routes);
@@ -76,23 +77,21 @@ impl Server {
                 }
             }
         };
-        let bound = bound.inspect(&announce);
+        bound.iter().for_each(&announce);
         let (listen, drain) = (settings.api.listen, settings.shutdown.timeout);
         let connected = CancellationToken::new();
         let first_contact = tokio::time::timeout(FIRST_CONTACT, connected.clone().cancelled_owned());
-        let listener = async move {
+        let listeners = async move {
             let _store_is_late = first_contact.await;
-            match bound {
-                Some(listener) => listener,
-                None => {
-                    let listener = socket::wait_for_port(listen, drain).await;
-                    announce(&listener);
-                    listener
-                }
+            if bound.is_empty() {
+                let listener = socket::wait_for_port(listen, drain).await;
+                announce(&listener);
+                bound.push(listener);
             }
+            bound
         };
         let tasks = Tasks::default();
-        tasks.spawn(accept(listener, Arc::new(connections), tasks.clone()));
+        tasks.spawn(accept(listeners, Arc::new(connections), tasks.clone()));
         Ok(Self { shared, certificates, address, connected, tasks })
     }
 
@@ -134,16 +133,20 @@ impl Drop for Server {
     }
 }
 
-async fn accept(listener: impl Future<Output = TcpListener>, connections: Arc<Connections>, tasks: Tasks) {
+async fn accept(listeners: impl Future<Output = Vec<TcpListener>>, connections: Arc<Connections>, tasks: Tasks) {
     let accepting = async {
-        let mut listener = listener.await;
-        loop {
-            // axum's `accept` rides out errors, such as running out of files.
-            let (stream, _) = Listener::accept(&mut listener).await;
-            if let Some(serving) = connections.admit(stream) {
-                tasks.spawn(serving);
-            }
-        }
+        let each = listeners.await.into_iter().map(|listener| accept_on(listener, &connections, &tasks));
+        join_all(each).await
     };
     connections.stopping().run_until_cancelled(accepting).await;
+}
+
+async fn accept_on(mut listener: TcpListener, connections: &Arc<Connections>, tasks: &Tasks) {
+    loop {
+        // axum's `accept` rides out errors, such as running out of files.
+        let (stream, _) = Listener::accept(&mut listener).await;
+        if let Some(serving) = connections.admit(stream) {
+            tasks.spawn(serving);
+        }
+    }
 }

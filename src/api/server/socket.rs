@@ -1,4 +1,4 @@
-//! Gets the listening socket: from the service manager, or by binding.
+//! Gets the listening sockets: from the service manager, or by binding.
 
 use std::{
     io::{self, ErrorKind},
@@ -17,22 +17,22 @@ use crate::{
 
 const RETRY_EVERY: Duration = Duration::from_millis(50);
 
-/// `None` means that the port is taken.
-pub(super) fn open(settings: &ApiSettings) -> Result<Option<TcpListener>> {
+/// There are none if the port is taken.
+pub(super) fn open(settings: &ApiSettings) -> Result<Vec<TcpListener>> {
     let passed =
         inherit().map_err(|error| Error::invalid(format!("cannot use the socket that was passed: {error}")))?;
-    if let Some((listener, address)) = passed {
-        if !settings.allows(address) {
-            return Err(Error::invalid(format!(
-                "the socket that was passed listens on {address}, beyond loopback, which needs api.cert_file and \
-                 api.key_file, or api.plain_http = true"
-            )));
-        }
-        return Ok(Some(listener));
+    if let Some((_, address)) = passed.iter().find(|(_, address)| !settings.allows(*address)) {
+        return Err(Error::invalid(format!(
+            "the socket that was passed listens on {address}, beyond loopback, which needs api.cert_file and \
+             api.key_file, or api.plain_http = true"
+        )));
+    }
+    if !passed.is_empty() {
+        return Ok(passed.into_iter().map(|(listener, _)| listener).collect());
     }
     match bind(settings.listen) {
-        Ok(listener) => Ok(Some(listener)),
-        Err(error) if error.kind() == ErrorKind::AddrInUse => Ok(None),
+        Ok(listener) => Ok(vec![listener]),
+        Err(error) if error.kind() == ErrorKind::AddrInUse => Ok(Vec::new()),
         Err(error) => Err(Error::invalid(format!("api.listen: cannot listen on {}: {error}", settings.listen))),
     }
 }
@@ -53,11 +53,18 @@ pub(super) async fn wait_for_port(address: SocketAddr, drain: Duration) -> TcpLi
     }
 }
 
-fn inherit() -> io::Result<Option<(TcpListener, SocketAddr)>> {
-    let Some(listener) = ListenFd::from_env().take_tcp_listener(0)? else { return Ok(None) };
-    listener.set_nonblocking(true)?;
-    let address = listener.local_addr()?;
-    Ok(Some((TcpListener::from_std(listener)?, address)))
+/// One for each `ListenStream` of the socket unit. The callers of one that was left out would wait for ever.
+fn inherit() -> io::Result<Vec<(TcpListener, SocketAddr)>> {
+    let mut passed = ListenFd::from_env();
+    let adopt = |listener: std::net::TcpListener| {
+        listener.set_nonblocking(true)?;
+        let address = listener.local_addr()?;
+        Ok((TcpListener::from_std(listener)?, address))
+    };
+    (0..passed.len())
+        .filter_map(|index| passed.take_tcp_listener(index).transpose())
+        .map(|taken| taken.and_then(adopt))
+        .collect()
 }
 
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {

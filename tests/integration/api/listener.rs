@@ -1,6 +1,6 @@
 //! The API's socket: TLS, socket activation, a port that is taken, and the drain.
 
-use std::{fs, net::TcpListener, os::fd::OwnedFd};
+use std::{fs, net::TcpListener, os::fd::OwnedFd, process::Stdio};
 
 use reqwest::{Certificate, Method};
 use serde_json::json;
@@ -76,6 +76,20 @@ async fn with_socket_activation_a_restart_refuses_no_request() {
         }
     };
     tokio::select! { () = restarts => {}, () = asking => {} }
+}
+
+#[tokio::test]
+async fn every_socket_that_is_passed_is_served() {
+    let db = Database::sqlite();
+    let (wfms, sockets) = (Wfms::new(&db), [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()));
+    let [first, second] = sockets.each_ref().map(|socket| OwnedFd::from(socket.try_clone().unwrap()));
+    let mut command = wfms.command_of("bash");
+    let script = r#"LISTEN_FDS=2 LISTEN_PID=$$ exec "$0" serve 3<&0 4>&1 </dev/null >/dev/null"#;
+    command.args(["-c", script, env!("CARGO_BIN_EXE_wfms")]).stdin(first).stdout(second).stderr(Stdio::null());
+    let _daemon = tokio::process::Command::from(command).kill_on_drop(true).spawn().unwrap();
+    for socket in sockets {
+        Client::new(&format!("http://{}", socket.local_addr().unwrap()), "").get("/healthz").await.expect(200);
+    }
 }
 
 #[tokio::test]
