@@ -221,10 +221,26 @@ async fn a_wrong_password_or_a_missing_database_ends_the_start() {
     }
 }
 
+fn unit_setting(name: &str) -> &'static str {
+    let unit = include_str!("../../../systemd/wfms.service");
+    unit.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('=')).unwrap()
+}
+
+#[tokio::test]
+async fn the_unit_reloads_with_no_program_but_the_shell() {
+    let db = Database::sqlite();
+    let wfms = Wfms::new(&db);
+    let (daemon, words) = (wfms.serve().await, shlex::split(unit_setting("ExecReload")).unwrap());
+    assert_eq!(words[0], "/bin/sh");
+    let mut reload = wfms.command_of(&words[0]);
+    reload.args(&words[1..]).env("PATH", wfms.folder()).env("MAINPID", daemon.id().to_string());
+    assert!(Process::spawn(&mut reload).wait_exit().await.success());
+    daemon.wait_for_output("settings reloaded").await;
+}
+
 #[test]
 fn the_unit_gives_the_drain_time_to_end() {
-    let unit = include_str!("../../../systemd/wfms.service");
-    let stop = unit.lines().find_map(|line| line.strip_prefix("TimeoutStopSec=")).unwrap();
+    let stop = unit_setting("TimeoutStopSec");
     let drain = wfms::settings::ShutdownSettings::default().timeout;
     assert!(humantime::parse_duration(stop).unwrap() >= drain + std::time::Duration::from_secs(15));
 }
