@@ -40,7 +40,7 @@ pub async fn serve(overrides: Overrides, settings: Settings, registry: Registry)
     };
     let starting = async {
         let providers = connect(&registry, &settings.store).await?;
-        Ok::<_, Error>(Daemon::launch(settings.clone(), providers, sites.subscribe(), metrics, api.clone()).await)
+        Daemon::launch(settings.clone(), providers, sites.subscribe(), metrics, api.clone()).await
     };
     let Some(mut daemon) = signals.during(starting, &reload).await.transpose()? else {
         systemd::stopping();

@@ -36,7 +36,7 @@ impl Daemon {
         let (_, sites) = watch::channel(Sites::new(&settings.sites, settings.dispatch.request_timeout)?);
         let metrics = Metrics::new();
         let api = Arc::new(Server::start(&settings, metrics.clone(), web::router)?);
-        Ok(Self::launch(settings, providers, sites, metrics, api).await)
+        Self::launch(settings, providers, sites, metrics, api).await
     }
 
     /// Where the API and the dashboard listen, or `None` while their port is taken.
@@ -50,12 +50,12 @@ impl Daemon {
         sites: watch::Receiver<Sites>,
         metrics: Metrics,
         api: Arc<Server>,
-    ) -> Self {
+    ) -> Result<Self> {
         api.connect(providers.clone());
         let context = Arc::new(Context::new(settings, providers, metrics));
         let names = sites.borrow().names();
         let dispatcher = Dispatcher::new(context.clone(), sites);
-        let heartbeat = Heartbeat::start(context.clone(), dispatcher.coverage()).await;
+        let heartbeat = Heartbeat::start(context.clone(), dispatcher.coverage()).await?;
         let mut tasks = JoinSet::new();
         tasks.spawn(dispatcher.run());
         tasks.spawn(heartbeat.run());
@@ -67,7 +67,7 @@ impl Daemon {
         }
         let (store, machine) = (&context.providers.name, &context.settings.machine);
         info!(%store, %machine, sites = ?names, version = %env!("CARGO_PKG_VERSION"), "daemon started");
-        Self { context, tasks, api }
+        Ok(Self { context, tasks, api })
     }
 
     /// Stops claiming, lets the calls in flight finish within `shutdown.timeout`, and gives back what is left.

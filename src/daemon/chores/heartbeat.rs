@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::{
     daemon::{context::Context, dispatch::Coverage},
-    model::{DaemonInfo, Timestamp},
+    model::{DaemonInfo, Result, Timestamp},
 };
 
 pub(in crate::daemon) struct Heartbeat {
@@ -18,22 +18,28 @@ pub(in crate::daemon) struct Heartbeat {
 
 impl Heartbeat {
     /// Beats once, so that `status` knows of a daemon as soon as it says that it has started.
-    pub async fn start(context: Arc<Context>, coverage: watch::Receiver<Coverage>) -> Self {
+    ///
+    /// This is the daemon's first write, so it fails on a store that can only be read. An outage is no failure.
+    pub async fn start(context: Arc<Context>, coverage: watch::Receiver<Coverage>) -> Result<Self> {
         let mut heartbeat = Self { context, id: Uuid::now_v7(), coverage };
-        heartbeat.beat().await;
-        heartbeat
+        match heartbeat.beat().await {
+            Err(refusal) if !refusal.is_transient() => return Err(refusal),
+            beaten => heartbeat.note(beaten),
+        }
+        Ok(heartbeat)
     }
 
     /// Beats regularly and on every change. When the dispatcher has ended, it removes the daemon's record.
     pub async fn run(mut self) {
         while !matches!(timeout(DaemonInfo::HEARTBEAT, self.coverage.changed()).await, Ok(Err(_))) {
-            self.beat().await;
+            let beaten = self.beat().await;
+            self.note(beaten);
         }
         let removed = self.context.providers.control.remove_daemon(self.id).await;
         let _ = self.context.noted("remove the daemon's record", removed);
     }
 
-    async fn beat(&mut self) {
+    async fn beat(&mut self) -> Result<()> {
         let Coverage { sites, down } = self.coverage.borrow_and_update().clone();
         let daemon = DaemonInfo {
             id: self.id,
@@ -44,6 +50,10 @@ impl Heartbeat {
             started_at: Timestamp::default(),
             seen_at: Timestamp::default(),
         };
-        let _ = self.context.noted("record a heartbeat", self.context.providers.control.heartbeat(&daemon).await);
+        self.context.providers.control.heartbeat(&daemon).await
+    }
+
+    fn note(&self, beaten: Result<()>) {
+        let _ = self.context.noted("record a heartbeat", beaten);
     }
 }

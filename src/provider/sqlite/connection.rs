@@ -48,7 +48,9 @@ pub(super) struct SqliteConnection {
 impl SqliteConnection {
     pub(super) async fn open(options: &SqliteConnectOptions, clock: &StoreClock, writes_file: bool) -> Result<Self> {
         let options = options.clone().row_buffer_size(4096).disable_statement_logging();
-        let wal = writes_file.then(|| options.get_filename().as_os_str().to_owned()).map(|mut name| {
+        // SQLite keeps it beside the file itself, not beside a link to it.
+        let file = writes_file.then(|| options.get_filename().canonicalize().ok()).flatten();
+        let wal = file.map(PathBuf::into_os_string).map(|mut name| {
             name.push("-wal");
             name.into()
         });
@@ -66,7 +68,9 @@ impl SqliteConnection {
             checkpoint_after,
         };
         if writes_file {
-            let settings = "PRAGMA busy_timeout = 0; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8192;
+            // Without fullfsync, a commit on macOS gets no further than the drive's cache.
+            let settings = "PRAGMA busy_timeout = 0; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+                            PRAGMA cache_size = -8192;
                             PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432";
             connection.when_free(settings).await?;
         }
@@ -224,8 +228,10 @@ fn classify(error: sqlx::Error) -> Error {
         None if matches!(error, sqlx::Error::Io(_) | sqlx::Error::WorkerCrashed) => Code::Unavailable,
         _ => Code::Internal,
     };
-    Error::new(
-        code,
-        error.as_database_error().map_or_else(|| error.to_string(), |reported| reported.message().to_owned()),
-    )
+    let message = error.as_database_error().map_or_else(|| error.to_string(), |reported| reported.message().to_owned());
+    let advice = match primary_code(&error) {
+        Some(3 | 8 | 14) => "; this user must be able to write the file, its -wal and -shm files, and their folder",
+        _ => "",
+    };
+    Error::new(code, message + advice)
 }

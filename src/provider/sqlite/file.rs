@@ -3,10 +3,11 @@
 use std::{
     fs, io,
     os::unix::fs::{OpenOptionsExt, PermissionsExt},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use sqlx::sqlite::SqliteConnectOptions;
 
 use super::Sqlite;
@@ -29,17 +30,27 @@ impl Factory for SqliteFactory {
         let name = settings.url.to_string();
         let blame = |code, message: String| Error::new(code, message).at(format_args!("store {name}"));
         let path = settings.url.sqlite_path().ok_or_else(|| blame(Code::Invalid, "write it as sqlite:PATH".into()))?;
-        let found = std::path::absolute(path).and_then(|path| match open {
-            Open::Create => create(&path).map(|()| path),
-            Open::Existing => fs::metadata(&path).map(|_| path),
-        });
-        let path = found.map_err(|error| match error.kind() {
+        let path = find(&path, open).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => blame(Code::NotFound, "it does not exist yet; `wfms migrate` creates it".into()),
             io::ErrorKind::PermissionDenied => blame(Code::Forbidden, error.to_string()),
             io::ErrorKind::StorageFull => blame(Code::Unavailable, error.to_string()),
             _ => blame(Code::Invalid, error.to_string()),
         })?;
         sql::open(&name, Sqlite::new(SqliteConnectOptions::new().filename(path)), open).await
+    }
+}
+
+fn find(path: &Path, open: Open) -> io::Result<PathBuf> {
+    // Closing a new file would drop the locks that SQLite has taken on it meanwhile for another of this process's stores.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let path = std::path::absolute(path)?;
+    if path.to_str().is_none() {
+        return Err(io::Error::other("its full path is not valid UTF-8, which SQLite needs"));
+    }
+    let _turn = ONE_AT_A_TIME.lock();
+    match open {
+        Open::Create => create(&path).map(|()| path),
+        Open::Existing => fs::metadata(&path).map(|_| path),
     }
 }
 

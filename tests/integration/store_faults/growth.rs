@@ -104,9 +104,12 @@ async fn f21_processes_that_write_one_sqlite_file_never_see_it_busy() {
 async fn f21_the_wal_stays_bounded_under_steady_reads() {
     const MEGABYTES: u64 = 400;
     let db = Database::sqlite();
-    let (store, reader) = (db.open().await, db.open().await);
+    let (file, reader) = (db.url().trim_start_matches("sqlite:"), db.open().await);
+    // The writer knows the file by another name than the one that its WAL has.
+    std::os::unix::fs::symlink(file, format!("{file}.link")).unwrap();
+    let store = Database::at(format!("sqlite:{file}.link")).open().await;
     let (id, owner) = (add(&store, 5000).await[0], owner(&store).await);
-    let wal = format!("{}-wal", db.url().trim_start_matches("sqlite:"));
+    let wal = format!("{file}-wal");
     let (done, by) = (Cell::new(false), Field::parse_list("key,waiting_for,property.a").unwrap());
     let reading = async |_| {
         while !done.get() {
