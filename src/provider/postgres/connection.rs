@@ -11,7 +11,7 @@ use sqlx::{
 use uuid::Uuid;
 
 use super::{
-    errors::{classify, lost_to_a_rival},
+    errors::{classify, classify_at_connect, lost_to_a_rival},
     routines::{self, INDEXED_PLANS, UNREAD_REPLY},
 };
 use crate::{
@@ -21,6 +21,11 @@ use crate::{
 
 /// A frozen process must not keep rows locked (F13).
 const FROZEN: &str = "SET LOCAL idle_in_transaction_session_timeout = '3s';";
+/// Always true. A server, database or role may have asynchronous commits as its default; any stricter one stays.
+const DURABLE: &str = "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) = 'on' ELSE true END";
+/// Otherwise a scan whose caller has gone runs to its end, beside those that follow. Only some servers can check.
+const ABANDONED: &str = "set_config('client_connection_check_interval', '1s', true)
+                         WHERE version() LIKE '%linux%' AND current_setting('server_version_num')::int >= 140000";
 /// "wfms" in ASCII.
 const MIGRATION_LOCK: u32 = 0x7766_6d73;
 
@@ -28,12 +33,13 @@ type Bound = Query<'static, sqlx::Postgres, PgArguments>;
 
 pub(super) struct PostgresConnection {
     inner: PgConnection,
-    invocations: HashMap<&'static str, Arc<str>>,
+    /// By the routine's name, and whether the call is a durable transaction of its own.
+    invocations: HashMap<(&'static str, bool), Arc<str>>,
 }
 
 impl PostgresConnection {
     pub(super) async fn open(options: &PgConnectOptions) -> Result<Self> {
-        let mut inner = options.connect().await.map_err(classify)?;
+        let mut inner = options.connect().await.map_err(classify_at_connect)?;
         check_primary(&mut inner).await?;
         Ok(Self { inner, invocations: HashMap::new() })
     }
@@ -58,13 +64,14 @@ impl Connection for PostgresConnection {
         };
         let script = match mode {
             Mode::Read => indexed(),
-            Mode::Write => format!("{} SELECT {UNREAD_REPLY}", indexed()),
+            Mode::Write => format!("{} SELECT {DURABLE}; SELECT {UNREAD_REPLY}", indexed()),
             Mode::Relaxed => format!("{} SET LOCAL synchronous_commit = off; SELECT {UNREAD_REPLY}", indexed()),
-            Mode::Scan => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-                           SET LOCAL search_path = wfms; SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off;
-                           SET LOCAL random_page_cost = 1.1; SET LOCAL statement_timeout = '115s';
-                           SET LOCAL idle_in_transaction_session_timeout = '60s'"
-                .to_owned(),
+            Mode::Scan => format!(
+                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+                 SET LOCAL search_path = wfms; SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off;
+                 SET LOCAL random_page_cost = 1.1; SET LOCAL statement_timeout = '115s';
+                 SET LOCAL idle_in_transaction_session_timeout = '60s'; SELECT {ABANDONED}"
+            ),
             Mode::Migrate => format!(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = wfms; {FROZEN} SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"
             ),
@@ -90,7 +97,13 @@ impl Connection for PostgresConnection {
     }
 
     async fn call(&mut self, routine: &Routine, arguments: &Arguments<'_>, alone: Option<Mode>) -> Result<Vec<Row>> {
-        let text = self.invocations.entry(routine.name).or_insert_with(|| routines::invocation(routine).into()).clone();
+        let durable = alone == Some(Mode::Write);
+        let write = || match durable {
+            // As a subquery it runs once, however many rows there are.
+            true => format!("{} WHERE (SELECT {DURABLE})", routines::invocation(routine)).into(),
+            false => routines::invocation(routine).into(),
+        };
+        let text = self.invocations.entry((routine.name, durable)).or_insert_with(write).clone();
         loop {
             let query = bind(sqlx::query(AssertSqlSafe(text.clone())), arguments).bind(alone == Some(Mode::Relaxed));
             match query.fetch_all(&mut self.inner).await {

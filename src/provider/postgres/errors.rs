@@ -11,11 +11,22 @@ fn state(error: &sqlx::Error) -> Option<String> {
     error.as_database_error()?.code().map(Into::into)
 }
 
+/// Two errors mean something else while a connection is being opened than they do later.
+pub(super) fn classify_at_connect(error: sqlx::Error) -> Error {
+    match error {
+        // rustls reports a certificate that it refuses as invalid data, as it later does a damaged packet.
+        sqlx::Error::Io(io) if io.kind() == std::io::ErrorKind::InvalidData => Error::invalid(io.to_string()),
+        // The database has been closed to connections, as for maintenance.
+        sqlx::Error::Database(reported) if reported.code().as_deref() == Some("55000") => {
+            Error::unavailable(reported.message())
+        }
+        _ => classify(error),
+    }
+}
+
 pub(super) fn classify(error: sqlx::Error) -> Error {
     let (Some(state), Some(reported)) = (state(&error), error.as_database_error()) else {
         return match error {
-            // rustls reports a certificate that it refuses as invalid data.
-            sqlx::Error::Io(io) if io.kind() == std::io::ErrorKind::InvalidData => Error::invalid(io.to_string()),
             sqlx::Error::Io(io) => Error::unavailable(io.to_string()),
             sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => Error::invalid(error.to_string()),
             sqlx::Error::Protocol(_) | sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed => {
@@ -34,8 +45,8 @@ pub(super) fn classify(error: sqlx::Error) -> Error {
         // PgBouncer gives every refusal the same state.
         (_, "08P01") if message.contains("authentication failed") => Code::Unauthorized,
         (_, "08P01") if message.contains("no such database") => Code::Invalid,
-        // Connection, rollback, resources, operator and system; then read-only (F3), idle too long, and lock timeout.
-        ("08" | "40" | "53" | "57" | "58", _) | (_, "25006" | "25P03" | "55P03") => Code::Unavailable,
+        // Connection, rollback, resources, operator and system; then read-only (F3), idle or open too long, and lock timeout.
+        ("08" | "40" | "53" | "57" | "58", _) | (_, "25006" | "25P03" | "25P04" | "55P03") => Code::Unavailable,
         ("28", _) => Code::Unauthorized,
         (_, "42501") => Code::Forbidden,
         ("22" | "23" | "3D", _) => Code::Invalid,
@@ -43,4 +54,15 @@ pub(super) fn classify(error: sqlx::Error) -> Error {
         _ => Code::Internal,
     };
     Error::new(code, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tls_failure_is_final_in_the_handshake_and_later_only_breaks_the_connection() {
+        let failure = || sqlx::Error::Io(std::io::ErrorKind::InvalidData.into());
+        assert_eq!((classify_at_connect(failure()).code, classify(failure()).code), (Code::Invalid, Code::Unavailable));
+    }
 }

@@ -3,11 +3,11 @@
 mod connection;
 mod errors;
 mod listener;
+mod options;
 mod routines;
 
 use async_trait::async_trait;
-use secrecy::ExposeSecret;
-use sqlx::{ConnectOptions, postgres::PgConnectOptions};
+use sqlx::postgres::PgConnectOptions;
 use tokio::sync::broadcast;
 
 use super::{
@@ -18,7 +18,7 @@ use super::{
     },
 };
 use crate::{
-    model::{Error, Result, Signal, Topic},
+    model::{Result, Signal, Topic},
     settings::StoreSettings,
 };
 
@@ -36,6 +36,10 @@ const NOTIFY: Routine = Routine {
     ..Routine::PLAIN
 };
 
+/// A database that publishes all its tables refuses to update one without a key, and every takeover updates this one.
+/// It changes nothing for any release, so it needs no version of its own.
+const REPLICA_IDENTITY: (&str, &str) = ("replica identity", "ALTER TABLE wfms.wfms_meta REPLICA IDENTITY FULL");
+
 /// Opens `postgres://` URLs.
 pub(super) struct PostgresFactory;
 
@@ -43,29 +47,9 @@ pub(super) struct PostgresFactory;
 impl Factory for PostgresFactory {
     async fn open(&self, settings: &StoreSettings, open: Open) -> Result<Providers> {
         let name = settings.url.to_string();
-        let options = options(settings).map_err(|error| error.at(format_args!("store {name}")))?;
+        let options = options::options(settings).map_err(|error| error.at(format_args!("store {name}")))?;
         sql::open(&name, Postgres { options }, open).await
     }
-}
-
-fn options(settings: &StoreSettings) -> Result<PgConnectOptions> {
-    let advice = "write it as postgres://USER@HOST:PORT/DATABASE, with any of @ / ? # % in a password percent-encoded";
-    let url = url::Url::parse(settings.url.expose())
-        .map_err(|error| Error::invalid(format!("the URL is malformed ({error}); {advice}")))?;
-    // Part of such a password would be taken for the host or database, and could turn up in an error.
-    if url.cannot_be_a_base() || url.fragment().is_some() || url.path().contains('@') {
-        return Err(Error::invalid(format!("the URL is malformed; {advice}")));
-    }
-    let mut options = PgConnectOptions::from_url(&url).map_err(|error| Error::invalid(error.to_string()))?;
-    // A URL with a password of its own, as in `--store`, may be for another role than the settings' password file.
-    if let Some(password) = settings.password.as_ref().filter(|_| url.password().is_none()) {
-        options = options.password(password.expose_secret());
-    }
-    if options.get_application_name().is_none() {
-        options = options.application_name("wfms");
-    }
-    // PgBouncer refuses a client that sends extra_float_digits.
-    Ok(options.extra_float_digits(None).disable_statement_logging())
 }
 
 struct Postgres {
@@ -83,12 +67,16 @@ impl Dialect for Postgres {
     }
 
     fn schema(&self) -> Schema {
+        let routines = sql::ROUTINES.iter().chain([&&NOTIFY]).map(|routine| routines::definition(routine));
         Schema {
             objects: "SELECT relname::text FROM pg_class WHERE relname = 'wfms_meta' AND relnamespace = to_regnamespace('wfms')
                       UNION ALL
+                      SELECT 'replica identity' FROM pg_class
+                      WHERE relname = 'wfms_meta' AND relnamespace = to_regnamespace('wfms') AND relreplident = 'f'
+                      UNION ALL
                       SELECT proname::text FROM pg_proc WHERE proname LIKE 'wfms\\_%' AND pronamespace = to_regnamespace('wfms')",
             migrations: &[include_str!("schema-1.sql")],
-            routines: sql::ROUTINES.iter().chain([&&NOTIFY]).map(|routine| routines::definition(routine)).collect(),
+            routines: routines.chain([(REPLICA_IDENTITY.0.into(), REPLICA_IDENTITY.1.into())]).collect(),
         }
     }
 

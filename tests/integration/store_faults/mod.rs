@@ -8,4 +8,6 @@ mod growth;
 mod outages;
 mod plans;
 mod schema;
+mod servers;
 mod steps;
+mod urls;
