@@ -1,6 +1,6 @@
 //! A real daemon and host through a crash, a failover, a pooler and lost notifications: F2, F3 and F5.
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+use std::{fs, io::Write, os::unix::fs::PermissionsExt, process::Command};
 
 use tempfile::TempDir;
 use url::Url;
@@ -107,8 +107,21 @@ async fn f5_everything_works_when_notifications_never_arrive() {
     everything_works(&db.open().await, &host, "polled").await;
 }
 
-/// PgBouncer that does not keep track of prepared statements, and `db` as seen through it.
-async fn pgbouncer(db: &Database, mode: &str) -> (Process, Database) {
+fn pgbouncer_program() -> Command {
+    let mut command = Command::new("pgbouncer");
+    command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
+    command
+}
+
+/// Its name and version, and whether it can keep track of prepared statements.
+fn pgbouncer_version() -> (String, bool) {
+    let printed = String::from_utf8(pgbouncer_program().arg("--version").output().unwrap().stdout).unwrap();
+    let minor: u32 = printed.split('.').nth(1).unwrap().parse().unwrap();
+    (printed.lines().next().unwrap().to_owned(), minor >= 21)
+}
+
+/// PgBouncer with these settings, and `db` as seen through it.
+async fn pgbouncer(db: &Database, pooling: &str) -> (Process, Database) {
     let (folder, port) = (TempDir::new_in("/tmp").unwrap(), free_port());
     fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
     let mut url = Url::parse(db.url()).unwrap();
@@ -116,20 +129,11 @@ async fn pgbouncer(db: &Database, mode: &str) -> (Process, Database) {
     let server = format!("host={} port={}", url.host_str().unwrap(), url.port().unwrap_or(5432));
     let settings = format!(
         "[databases]\n* = {server} user={} {password}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
-         unix_socket_dir =\nauth_type = any\npool_mode = {mode}\n",
+         unix_socket_dir =\nauth_type = any\n{pooling}\n",
         url.username()
     );
-    let program = || {
-        let mut command = Command::new("pgbouncer");
-        command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
-        command
-    };
-    // Later versions have this setting, and turn it on by themselves.
-    let version = String::from_utf8(program().arg("--version").output().unwrap().stdout).unwrap();
-    let minor: u32 = version.split('.').nth(1).unwrap().parse().unwrap();
-    let untracked = if minor >= 21 { "max_prepared_statements = 0" } else { "" };
-    fs::write(folder.path().join("pgbouncer.ini"), settings + untracked).unwrap();
-    let mut command = program();
+    fs::write(folder.path().join("pgbouncer.ini"), settings).unwrap();
+    let mut command = pgbouncer_program();
     if nix::unistd::geteuid().is_root() {
         command.args(["--user", "nobody"]);
     }
@@ -141,18 +145,27 @@ async fn pgbouncer(db: &Database, mode: &str) -> (Process, Database) {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn f5_everything_works_through_pgbouncer_in_session_mode() {
-    let db = Database::postgres().await;
-    let (_pgbouncer, pooled) = pgbouncer(&db, "session").await;
-    let (host, _daemon) = start_farm(&pooled).await;
-    everything_works(&pooled.open().await, &host, "pooled").await;
+async fn f5_everything_works_through_pgbouncer_in_each_mode_that_its_version_allows() {
+    // Fewer connections than clients, taken in turn, so that a client keeps meeting another one.
+    let shared = "max_prepared_statements = 200\ndefault_pool_size = 3\nserver_round_robin = 1";
+    let (version, tracks_statements) = pgbouncer_version();
+    for (mode, rest) in [("session", "")].into_iter().chain(tracks_statements.then_some(("transaction", shared))) {
+        // Not with `eprintln`, which is shown only after a failure.
+        writeln!(std::io::stderr(), "testing {version} in {mode} mode").unwrap();
+        let db = Database::postgres().await;
+        let (_pgbouncer, pooled) = pgbouncer(&db, &format!("pool_mode = {mode}\n{rest}")).await;
+        let (host, _daemon) = start_farm(&pooled).await;
+        everything_works(&pooled.open().await, &host, "pooled").await;
+    }
 }
 
 /// Without `max_prepared_statements`, clients meet one another's prepared statements.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn f5_a_pooler_that_mixes_up_prepared_statements_is_named_as_the_cause() {
     let db = Database::postgres().await;
-    let (_pgbouncer, pooled) = pgbouncer(&db, "transaction").await;
+    // Later versions turn it on by themselves.
+    let untracked = if pgbouncer_version().1 { "max_prepared_statements = 0" } else { "" };
+    let (_pgbouncer, pooled) = pgbouncer(&db, &format!("pool_mode = transaction\n{untracked}")).await;
     pooled.open().await.admin.close().await;
     let refusal = Wfms::new(&pooled).run(&["list"]).await.exits_with(2).stderr;
     assert!(refusal.contains("through PgBouncer, use session mode"), "{refusal}");
