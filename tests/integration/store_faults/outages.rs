@@ -153,9 +153,16 @@ async fn f5_everything_works_through_pgbouncer_in_each_mode_that_its_version_all
         // Not with `eprintln`, which is shown only after a failure.
         writeln!(std::io::stderr(), "testing {version} in {mode} mode").unwrap();
         let db = Database::postgres().await;
-        let (_pgbouncer, pooled) = pgbouncer(&db, &format!("pool_mode = {mode}\n{rest}")).await;
-        let (host, _daemon) = start_farm(&pooled).await;
-        everything_works(&pooled.open().await, &host, "pooled").await;
+        let (pgbouncer, pooled) = pgbouncer(&db, &format!("pool_mode = {mode}\n{rest}")).await;
+        let (store, (host, _daemon)) = (pooled.open().await, start_farm(&pooled).await);
+        let mut signals = store.store.signals(Topic::Queue);
+        let mut next = async || tokio::time::timeout(PATIENCE, signals.recv()).await.expect("a signal comes").unwrap();
+        assert_eq!(next().await, Signal::Missed);
+        everything_works(&store, &host, "pooled").await;
+        if mode == "session" {
+            assert!(matches!(next().await, Signal::Queued(..)));
+        }
+        assert!(!pgbouncer.output().contains("when not linked"), "a shared session was left listening");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, postgres::PgConnectOptions};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 use url::Url;
@@ -88,7 +88,8 @@ impl Drop for Database {
 
 async fn execute(url: &str, statement: String) -> Result<(), Box<dyn Error + Send + Sync>> {
     let executing = async {
-        let mut connection = PgConnection::connect(url).await?;
+        // The server may be PgBouncer, which refuses that parameter.
+        let mut connection = url.parse::<PgConnectOptions>()?.extra_float_digits(None).connect().await?;
         sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut connection).await?;
         connection.close().await
     };
