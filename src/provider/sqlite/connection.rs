@@ -12,10 +12,10 @@ use sqlx::{
 };
 use tokio::time::sleep;
 
-use super::{StoreClock, words};
+use super::{StoreClock, table::Table, words};
 use crate::{
     model::{Code, Error, Result},
-    provider::sql::db::{Arguments, Cell, Connection, Mode, Routine, Row, Value, columns, json},
+    provider::sql::db::{Arguments, Cell, Connection, Mode, Routine, Row, Value},
 };
 
 /// SQLite's own waiting backs off to 100 ms, and then loses every turn to a busy rival.
@@ -25,13 +25,6 @@ const TURN: Duration = Duration::from_millis(25);
 /// Past this size, the WAL is emptied even if readers must be waited for.
 const WAL_BYTES: u64 = 64 << 20;
 const BUSY: i32 = 5;
-
-/// The rows of a table that is bound to a statement.
-struct Table<'a> {
-    name: &'static str,
-    columns: Vec<&'static str>,
-    rows: &'a str,
-}
 
 pub(super) struct SqliteConnection {
     inner: sqlx::SqliteConnection,
@@ -87,9 +80,8 @@ impl SqliteConnection {
         }
     }
 
-    async fn run(&mut self, shared: &str, values: &[Value<'_>], tables: &[Table<'_>]) -> Result<Vec<Row>> {
-        let declared: Vec<_> = tables.iter().map(|table| (table.name, table.columns.clone())).collect();
-        let mut query = sqlx::query(AssertSqlSafe(words::statement(shared, values.len(), &declared)));
+    async fn run(&mut self, shared: &str, values: &[Value<'_>], tables: &[&Table<'_>]) -> Result<Vec<Row>> {
+        let mut query = sqlx::query(AssertSqlSafe(words::statement(shared, values.len(), tables)));
         for value in values {
             query = match value {
                 Value::Int(number) => query.bind(number),
@@ -98,26 +90,26 @@ impl SqliteConnection {
                 Value::Id(id) => query.bind(id.map(|id| id.to_string())),
             };
         }
-        query = tables.iter().fold(query.bind(self.clock.now()), |query, table| query.bind(table.rows));
+        query = tables
+            .iter()
+            .flat_map(|table| table.texts())
+            .fold(query.bind(self.clock.now()), |query, text| query.bind(text));
         let row =
             |row: &SqliteRow| (0..row.len()).map(|index| cell(row, index)).collect::<sqlx::Result<_>>().map(Row::new);
         query.fetch_all(&mut self.inner).await.and_then(|rows| rows.iter().map(row).collect()).map_err(classify)
     }
 
     async fn run_routine(&mut self, routine: &Routine, arguments: &Arguments<'_>) -> Result<Vec<Row>> {
-        let batch = batch_rows(arguments);
-        let rows = self.run(routine.statement, &arguments.values, batch_table(arguments, &batch).as_slice()).await?;
+        let batch = Table::of_batch(arguments);
+        let rows = self.run(routine.statement, &arguments.values, batch.as_ref().as_slice()).await?;
         for follower in routine.followers.iter().filter(|follower| !rows.is_empty() || !follower.contains("changed")) {
             let read = |(_, (name, _)): &(usize, (&str, &str))| follower.contains(&format!("c.{name}"));
             let (places, columns): (Vec<_>, Vec<_>) =
                 routine.changed().enumerate().filter(read).map(|(at, (name, _))| (at, name)).unzip();
-            let values = |row| places.iter().map(|&at| Row::cells(row)[at].as_value()).collect::<Vec<_>>();
-            let changed = json(&rows.iter().map(values).collect::<Vec<_>>());
-            let changed = (!columns.is_empty()).then_some(Table { name: "changed", columns, rows: &changed });
-            let tables: Vec<_> = changed
-                .into_iter()
-                .chain(batch_table(arguments, &batch).filter(|_| follower.contains("batch")))
-                .collect();
+            let values = |row| places.iter().map(move |&at| Row::cells(row)[at].as_value());
+            let values: Vec<_> = rows.iter().flat_map(values).collect();
+            let changed = (!columns.is_empty()).then(|| Table::new("changed", columns, &values));
+            let tables: Vec<_> = changed.iter().chain(batch.iter().filter(|_| follower.contains("batch"))).collect();
             self.run(follower, &arguments.values, &tables).await?;
         }
         Ok(rows)
@@ -169,7 +161,7 @@ impl Connection for SqliteConnection {
     }
 
     async fn fetch(&mut self, statement: &str, arguments: &Arguments<'_>) -> Result<Vec<Row>> {
-        self.run(statement, &arguments.values, batch_table(arguments, &batch_rows(arguments)).as_slice()).await
+        self.run(statement, &arguments.values, Table::of_batch(arguments).as_ref().as_slice()).await
     }
 
     async fn call(&mut self, routine: &Routine, arguments: &Arguments<'_>, alone: Option<Mode>) -> Result<Vec<Row>> {
@@ -188,19 +180,6 @@ impl Connection for SqliteConnection {
     async fn close(self: Box<Self>) {
         let _already_closed = self.inner.close().await;
     }
-}
-
-fn batch_rows(arguments: &Arguments<'_>) -> String {
-    arguments
-        .batch
-        .as_ref()
-        .map(|batch| json(&batch.values.chunks(batch.width).collect::<Vec<_>>()))
-        .unwrap_or_default()
-}
-
-fn batch_table<'a>(arguments: &Arguments<'_>, rows: &'a str) -> Option<Table<'a>> {
-    let batch = arguments.batch.as_ref()?;
-    Some(Table { name: "batch", columns: columns(batch.declaration).map(|(name, _)| name).collect(), rows })
 }
 
 fn cell(row: &SqliteRow, index: usize) -> sqlx::Result<Cell> {

@@ -4,6 +4,7 @@ mod connection;
 mod file;
 mod memory;
 mod signals;
+mod table;
 mod words;
 
 use std::sync::{

@@ -1,5 +1,7 @@
 //! Shared SQL in SQLite's words.
 
+use super::table::Table;
+
 /// Each of PostgreSQL's words, and what SQLite has for it. With one writer at a time, row locks are not needed.
 const SWAPS: &[(&str, &str)] = &[
     (" SKIP LOCKED", ""),
@@ -18,18 +20,11 @@ const SWAPS: &[(&str, &str)] = &[
     ("$", "?"),
 ];
 
-/// Translates a statement with `parameters` placeholders. The clock is bound after those, then each table's rows.
-pub(super) fn statement(shared: &str, parameters: usize, tables: &[(&str, Vec<&str>)]) -> String {
+/// Translates a statement with `parameters` placeholders. The clock is bound after those, then each table's texts.
+pub(super) fn statement(shared: &str, parameters: usize, tables: &[&Table]) -> String {
     let swapped = SWAPS.iter().fold(shared.to_owned(), |text, (theirs, ours)| text.replace(theirs, ours));
-    let tables = tables.iter().enumerate().map(|(index, (name, columns))| {
-        let values: Vec<_> = (0..columns.len()).map(|column| format!("value ->> {column}")).collect();
-        let rows = parameters + 2 + index;
-        format!(
-            "{name} ({}) AS MATERIALIZED (SELECT {} FROM jsonb_each(?{rows}))",
-            columns.join(", "),
-            values.join(", ")
-        )
-    });
+    let mut placeholders = parameters + 2..;
+    let tables = tables.iter().map(|table| table.definition(&mut placeholders));
     let tables = tables.collect::<Vec<_>>().join(", ");
     let with = if tables.is_empty() { "" } else { "WITH " };
     format!("{with}{tables} {}", swapped.replace("clock()", &format!("?{}", parameters + 1)))
