@@ -8,7 +8,6 @@ use axum::{
 };
 use http_body_util::BodyExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
 use tokio::{
     sync::OwnedSemaphorePermit,
     time::{Instant, timeout_at},
@@ -20,7 +19,7 @@ use super::{
     refusal::{Answer, Limit, Refusal},
 };
 use crate::{
-    model::{Code, Error, limits},
+    model::{Code, Error, Verbatim, limits},
     suggest::unknown_field,
 };
 
@@ -122,21 +121,6 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Answer<T> {
         return Err(Limit::BodySize.refuse(Code::TooLarge, message));
     }
     Ok(read(json)?)
-}
-
-/// The fields that are kept as text. Anything else takes many times its size once it is parsed.
-#[derive(Deserialize)]
-struct Verbatim<'a> {
-    #[serde(borrow)]
-    state: Option<&'a RawValue>,
-    #[serde(borrow, alias = "replies")]
-    reply: Option<&'a RawValue>,
-}
-
-impl Verbatim<'_> {
-    fn len(&self) -> usize {
-        [self.state, self.reply].iter().flatten().map(|raw| raw.get().len()).sum()
-    }
 }
 
 fn read<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Error> {

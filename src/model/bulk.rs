@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BulkId, Error, Filter, Request, Result, Timestamp, limits::quoted};
+use super::{BulkId, Error, Filter, Request, Result, Timestamp, limits::quoted, parse_duration};
 
 /// How many instances a second an action takes up, across the farm.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -41,8 +41,8 @@ impl FromStr for Rate {
 
     fn from_str(text: &str) -> Result<Self> {
         let (count, unit) = text.split_once('/').unwrap_or((text, "s"));
-        match (count.trim().parse::<f64>(), humantime::parse_duration(&format!("1{}", unit.trim()))) {
-            (Ok(count), Ok(unit)) if unit_is_named(text) => (count / unit.as_secs_f64()).try_into(),
+        match (count.trim().parse::<f64>(), parse_duration(&format!("1{}", unit.trim()))) {
+            (Ok(count), Some(unit)) if unit_is_named(text) => (count / unit.as_secs_f64()).try_into(),
             _ => Err(Error::invalid(format!("{} is not a rate such as 20/s or 100/m", quoted(text)))),
         }
     }

@@ -111,6 +111,7 @@ impl Instance {
     /// Refuses what is past a limit or could not be stored.
     pub(super) fn check(&self) -> Result<()> {
         check_name("the site name", &self.site)?;
+        self.path.check()?;
         check_name("the workflow name", &self.workflow)?;
         limits::check_reason(self.reason.as_deref())?;
         self.machine.iter().try_for_each(|machine| check_name("the machine name", machine))?;

@@ -55,3 +55,20 @@ impl fmt::Debug for Json {
         f.write_str(self.text())
     }
 }
+
+/// The fields of a request or an import that are kept as text. Anything else takes many times its size once it is parsed.
+#[cfg(feature = "cli")]
+#[derive(Deserialize)]
+pub(crate) struct Verbatim<'a> {
+    #[serde(borrow)]
+    state: Option<&'a RawValue>,
+    #[serde(borrow, alias = "replies")]
+    reply: Option<&'a RawValue>,
+}
+
+#[cfg(feature = "cli")]
+impl Verbatim<'_> {
+    pub(crate) fn len(&self) -> usize {
+        [self.state, self.reply].iter().flatten().map(|raw| raw.get().len()).sum()
+    }
+}

@@ -42,11 +42,14 @@ pub use group::{Field, Group};
 pub use ids::{BulkId, CommandId, Fence, InstanceId, LockId, OwnerId, ServiceId};
 pub use instance::{Fault, Instance, NewInstance, Properties, Reply};
 pub use json::Json;
+#[cfg(feature = "cli")]
+pub(crate) use json::Verbatim;
 pub use lock::{Attempt, Busy, Creation, Held, LockRequest, Owner, Progress, Purpose, Renewal, Target, Waiting};
 pub use page::{Cursor, Page, PageRequest};
 pub use save::{Changes, Save, SaveId, Saved};
 pub use service::{KnownService, Service, VirtualPath, site_key};
 pub use signal::{Signal, Topic};
 pub use status::{Action, Status};
+pub(crate) use time::parse_duration;
 pub use time::{Timestamp, When, parse_past};
 pub use token::{Role, Token};

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::{Error, Result, ServiceId, limits};
 
@@ -15,8 +15,7 @@ pub fn site_key(name: &str) -> String {
 }
 
 /// A path under a site's URL, such as `/orders`. It cannot lead outside that URL.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
 pub struct VirtualPath(String);
 
@@ -39,13 +38,13 @@ impl VirtualPath {
     fn segments(&self) -> impl Iterator<Item = &str> {
         self.0.split('/').filter(|segment| !segment.is_empty())
     }
-}
 
-impl TryFrom<String> for VirtualPath {
-    type Error = Error;
+    /// The leading slash does not count, or the normalized form of a path could be too long to read back.
+    pub(super) fn check(&self) -> Result<()> {
+        limits::check_text("the virtual path", self.0.strip_prefix('/').unwrap_or(&self.0), limits::NAME_BYTES)
+    }
 
-    fn try_from(text: String) -> Result<Self> {
-        limits::check_text("the virtual path", &text, limits::NAME_BYTES)?;
+    fn confined(text: String) -> Result<Self> {
         // Encoding is no help here: clients and servers resolve `%2e%2e` too, and some treat `\` as `/`.
         if text.split(['/', '\\']).any(|segment| segment == "." || segment == "..") {
             return Err(Error::invalid(format!(
@@ -54,6 +53,21 @@ impl TryFrom<String> for VirtualPath {
             )));
         }
         Ok(Self(text))
+    }
+}
+
+impl TryFrom<String> for VirtualPath {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        Self::confined(text).and_then(|path| path.check().map(|()| path))
+    }
+}
+
+/// The length is left to the check of the whole instance, since an error from here could not have the code `too-large`.
+impl<'de> Deserialize<'de> for VirtualPath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::confined(String::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }
 

@@ -16,11 +16,28 @@ pub fn parse_past(text: &str, now: Timestamp) -> Result<Timestamp> {
     let age = match text.to_lowercase().as_str() {
         "now" => Some(Duration::ZERO),
         "today" => return Ok(now.date_naive().and_time(NaiveTime::MIN).and_utc()),
-        _ => humantime::parse_duration(text.trim_end_matches("ago").trim_start_matches('-')).ok(),
+        _ => parse_duration(text.trim_end_matches("ago").trim_start_matches('-')),
     };
     match age {
         Some(age) => in_range(TimeDelta::from_std(age).ok().and_then(|age| now.checked_sub_signed(age))),
         None => parse_moment(text),
+    }
+}
+
+/// Reads `90s` or `1h 30m`. The terms are added here, since humantime panics if its own sum is exactly too large.
+pub(crate) fn parse_duration(mut text: &str) -> Option<Duration> {
+    let mut sum = Duration::ZERO;
+    loop {
+        let unit = text.find(char::is_alphabetic).unwrap_or(text.len());
+        let end = text[unit..].find(|c: char| c.is_ascii_digit()).map_or(text.len(), |length| unit + length);
+        sum = sum.checked_add(humantime::parse_duration(&text[..end]).ok()?)?;
+        text = &text[end..];
+        match text.trim_end() {
+            "" => return Some(sum),
+            // Alone, it is the one number that needs no unit.
+            "0" => return None,
+            _ => {}
+        }
     }
 }
 
@@ -53,8 +70,9 @@ fn parse_moment(text: &str) -> Result<Timestamp> {
 
 /// Keeps to what RFC 3339 can write and a store can hold.
 pub(super) fn in_range(time: Option<Timestamp>) -> Result<Timestamp> {
-    time.filter(|time| (1..=9999).contains(&time.year()))
-        .and_then(|time| DateTime::from_timestamp_micros(time.trunc_subsecs(6).timestamp_micros()))
+    // The year is checked last, since a leap second may carry into the next.
+    time.and_then(|time| DateTime::from_timestamp_micros(time.trunc_subsecs(6).timestamp_micros()))
+        .filter(|time| (1..=9999).contains(&time.year()))
         .ok_or_else(|| Error::invalid("the time is outside the years 1 to 9999"))
 }
 
@@ -94,7 +112,7 @@ impl FromStr for When {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        humantime::parse_duration(text).map(Self::After).or_else(|_| parse_moment(text.trim()).map(Self::At))
+        parse_duration(text).map_or_else(|| parse_moment(text.trim()).map(Self::At), |delay| Ok(Self::After(delay)))
     }
 }
 
@@ -130,6 +148,16 @@ mod tests {
             ("today", "2027-03-08T00:00:00Z"),
         ] {
             assert_eq!(parse_past(typed, now), Ok(at(meant)), "{typed}");
+        }
+    }
+
+    #[test]
+    fn a_duration_is_the_sum_of_its_terms_unless_that_is_too_large() {
+        for (typed, millis) in [("0", 0), ("1h30m", 5_400_000), (" 1.5 s 20ms ", 1520), ("2 days 1s", 172_801_000)] {
+            assert_eq!(parse_duration(typed), Some(Duration::from_millis(millis)), "{typed}");
+        }
+        for typed in ["", "5", "1h 30", "1s 0", "1s-2s", "18446744073709551615s 1000ms"] {
+            assert_eq!(parse_duration(typed), None, "{typed}");
         }
     }
 

@@ -11,6 +11,7 @@ use humantime::format_duration;
 use strum::VariantArray;
 
 use super::file::BACKSLASH_ADVICE;
+use crate::model::parse_duration;
 use crate::suggest::did_you_mean;
 
 const MAX_NAME_BYTES: usize = 512;
@@ -47,13 +48,13 @@ where
 }
 
 pub(super) fn duration(range: RangeInclusive<Duration>) -> impl FnOnce(&str) -> Result<Duration, String> {
-    move |text| match humantime::parse_duration(text) {
-        Ok(duration) if range.contains(&duration) => Ok(duration),
-        Ok(_) => {
+    move |text| match parse_duration(text) {
+        Some(duration) if range.contains(&duration) => Ok(duration),
+        Some(_) => {
             let (least, most) = (format_duration(*range.start()), format_duration(*range.end()));
             Err(format!("must be from {least} to {most}, not {text:?}"))
         }
-        Err(_) => Err(format!(r#"must be a duration with a unit, such as "250ms", "30s" or "7d", not {text:?}"#)),
+        None => Err(format!(r#"must be a duration with a unit, such as "250ms", "30s" or "7d", not {text:?}"#)),
     }
 }
 

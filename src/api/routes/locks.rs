@@ -17,7 +17,7 @@ use crate::{
     host::locking::{Grant, Locker, Patience},
     model::{
         Code, Creation, Error, Fence, Held, Instance, InstanceId, Json, LockId, LockRequest, OwnerId, Purpose, Result,
-        Service, Target, Task, VirtualPath, limits::quoted,
+        Service, Target, Task, VirtualPath, limits::quoted, parse_duration,
     },
     provider::Providers,
     settings::OnLocked,
@@ -42,9 +42,8 @@ pub(super) struct LockBody {
     message_id: Option<String>,
     on_locked: Option<OnLocked>,
     /// How long a retrying policy waits, such as `5s`. The default is the daemon's `host.lock_wait`.
-    #[serde(default, with = "humantime_serde")]
-    #[schema(value_type = Option<String>, examples("5s"))]
-    lock_wait: Option<Duration>,
+    #[schema(examples("5s"))]
+    lock_wait: Option<String>,
 }
 
 /// What the lock is for: a message (the default), a control request, or the control request `run`.
@@ -94,13 +93,16 @@ impl LockBody {
     }
 
     fn patience(&self, shared: &Shared) -> Result<Patience> {
-        if self.lock_wait > Some(LOCK_WAIT) {
-            return Err(Error::invalid(format!("lock_wait may be at most {}", humantime::format_duration(LOCK_WAIT))));
-        }
+        let wait = |text| {
+            parse_duration(text).filter(|wait| *wait <= LOCK_WAIT).ok_or_else(|| {
+                let most = humantime::format_duration(LOCK_WAIT);
+                Error::invalid(format!("lock_wait must be a duration such as \"5s\", and may be at most {most}"))
+            })
+        };
         let defaults = &shared.settings().host;
         Ok(Patience {
             on_locked: self.on_locked.unwrap_or(defaults.on_locked),
-            lock_wait: self.lock_wait.unwrap_or(defaults.lock_wait),
+            lock_wait: self.lock_wait.as_deref().map_or(Ok(defaults.lock_wait), wait)?,
         })
     }
 }
