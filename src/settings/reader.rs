@@ -12,6 +12,8 @@ use super::{Mistake, SettingsError, values};
 use crate::suggest::{did_you_mean, nearest};
 
 const PREFIX: &str = "WFMS_";
+/// How many unknown keys get a suggestion. Each is compared with every known key, and each site adds some of those.
+const EXPLAINED: usize = 20;
 
 /// The settings as given, under full keys such as `dispatch.batch_size` and `site[2].url`.
 #[derive(Default)]
@@ -129,8 +131,8 @@ impl Reader {
     /// Adds the keys that nobody asked for to the mistakes, and returns them all.
     pub fn finish(mut self) -> Result<(), SettingsError> {
         let unknown: Vec<String> = self.given.keys().filter(|key| !self.known.contains(*key)).cloned().collect();
-        for key in unknown {
-            self.refuse(&key, self.explain_unknown(&key));
+        for (place, key) in unknown.iter().enumerate() {
+            self.refuse(key, if place < EXPLAINED { self.explain_unknown(key) } else { "unknown key".to_owned() });
         }
         // Other programs may use our prefix, but WFMS_STORE_URL is surely a slip, and would pick the wrong store.
         for name in std::mem::take(&mut self.other_variables) {

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, io, thread};
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
 use crate::{
@@ -79,14 +79,16 @@ fn ids_in(text: &str) -> Result<Vec<InstanceId>> {
 fn id_in_object(text: &str) -> Result<InstanceId> {
     /// In the lines of `queue` and `history`, `id` is the command's.
     #[derive(Deserialize)]
-    struct Named {
-        instance: Option<Value>,
-        id: Option<Value>,
+    struct Named<'a> {
+        #[serde(borrow)]
+        instance: Option<&'a RawValue>,
+        #[serde(borrow)]
+        id: Option<&'a RawValue>,
     }
     let named: Named = serde_json::from_str(text)
         .map_err(|error| Error::invalid(format!("{} is not valid JSON at column {}", quoted(text), error.column())))?;
-    match named.instance.or(named.id) {
-        Some(Value::String(id)) => id.parse(),
+    match named.instance.or(named.id).map(|raw| serde_json::from_str::<String>(raw.get())) {
+        Some(Ok(id)) => id.parse(),
         _ => Err(Error::invalid(format!("{} has no instance id in \"instance\" or \"id\"", quoted(text)))),
     }
 }

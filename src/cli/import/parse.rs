@@ -1,19 +1,23 @@
 //! Turns the lines of an import into batches of instances, and says what is wrong with the others.
 
 use anyhow::{Context, bail};
+use serde::Deserialize;
 use serde_json::Value;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::{
+    api::limits::BODY_NESTING,
     cli::input::Lines,
-    model::{Error, InstanceId, NewInstance, Result, limits},
+    model::{Code, Error, InstanceId, NewInstance, Result, Verbatim, limits},
     suggest::unknown_field,
 };
 
 /// A batch is one transaction, so it must be short enough not to hold up the hosts.
 const BATCH_LINES: usize = 2000;
 const BATCH_BYTES: usize = 4 << 20;
+/// A line without its state and replies. An instance at every limit takes 2.5 MiB if each character is escaped.
+const FIELD_BYTES: usize = 3 << 20;
 /// A longer line is hashed as it is written, since its tree would take many times its size.
 const CANONICAL_BYTES: usize = 1 << 20;
 /// The parser's messages quote the value that they refuse, however long.
@@ -88,9 +92,20 @@ fn parse(text: &str, ordinal: u64) -> Result<NewInstance> {
     if !text.starts_with('{') {
         return Err(Error::invalid(format!("{} is not a JSON object", limits::quoted(text))));
     }
-    let mut instance: NewInstance = serde_json::from_str(text).map_err(|error| explain(text, &error))?;
+    limits::check_nesting("it", text.as_bytes(), BODY_NESTING)?;
+    if text.len() > FIELD_BYTES && text.len() - read::<Verbatim>(text)?.len() > FIELD_BYTES {
+        return Err(Error::new(
+            Code::TooLarge,
+            format!("apart from state and replies, it is over {FIELD_BYTES} bytes"),
+        ));
+    }
+    let mut instance: NewInstance = read(text)?;
     instance.id.get_or_insert_with(|| derive_id(text, ordinal));
     Ok(instance)
+}
+
+fn read<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+    serde_json::from_str(text).map_err(|error| explain(text, &error))
 }
 
 /// The same content in the same place gets the same id, so that importing a file again adds nothing.
