@@ -10,6 +10,7 @@ mod demo;
 mod fixtures;
 mod harness;
 mod host;
+mod limits;
 mod manual;
 mod properties;
 mod shared_file;

@@ -54,17 +54,12 @@ async fn a_body_is_taken_up_to_each_limit_and_refused_past_it() {
         let deeper = import_state(&api, &fields.replace('@', &nested(NESTING + 1))).await;
         assert!(deeper.problem(413, "too-large").contains("nested"), "{fields}");
     }
-    import_state(&api, &nested(1 << 20)).await.problem(413, "too-large");
-    import_state(&api, &text_of(STATE_BYTES)).await.expect(201);
     assert!(import_state(&api, &text_of(STATE_BYTES + 1)).await.problem(413, "too-large").contains("the state"));
     let wide = format!("0, \"properties\": {{\"p\": [{}0]}}", "0,".repeat(FIELD_BYTES / 2));
     assert!(import_state(&api, &wide).await.problem(413, "too-large").contains("apart from state"));
 
     let announced = head(&api, "POST /v1/instances", &format!("Content-Length: {}", BODY_BYTES + 1));
     assert!(rest(connection(&api, &announced).await).await.starts_with("HTTP/1.1 413"));
-    let chunked = head(&api, "POST /v1/instances", "Transfer-Encoding: chunked");
-    let chunked = format!("{chunked}{:x}\r\n{}", BODY_BYTES + 1, " ".repeat(BODY_BYTES + 1));
-    assert!(rest(connection(&api, &chunked).await).await.starts_with("HTTP/1.1 413"));
     let long_header = head(&api, "GET /healthz", &format!("Padding: {}", "x".repeat(HEADER_BYTES)));
     assert!(rest(connection(&api, &long_header).await).await.starts_with("HTTP/1.1 431"));
     for not_json in [&b""[..], b"[]", b"{\"site\": ", b"{\"site\": \"\xff\"}"] {

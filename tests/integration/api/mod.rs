@@ -1,7 +1,7 @@
 //! The HTTP API of a real daemon, as scripts and hosts in other languages use it.
 
 mod access;
-mod client;
+pub mod client;
 mod document;
 mod examples;
 mod limits;

@@ -153,3 +153,25 @@ async fn a_message_that_cannot_be_delivered_says_why(db: Database) {
     assert_eq!(code(host.start_once::<Puppet>("b", "m".repeat(513), count()).await), "too-large");
     assert_eq!(host.send::<Ledger>(ledger, Posting::add("y")).await, Ok(2));
 }
+
+#[tokio::test]
+async fn a_line_of_messages_is_kept_up_to_its_limit_and_refused_past_it() {
+    const LIMIT: usize = 10_000;
+    let db = Database::sqlite();
+    let host = host_with(settings(&db, OnLocked::NoRetry, Duration::ZERO)).await;
+    let step = Stalled::on(&host, "a").await;
+    let mut waiting = Vec::new();
+    for sent in 0..3 * LIMIT {
+        let mut sending = Box::pin(host.send::<Puppet>("a", count()));
+        match futures_util::FutureExt::now_or_never(&mut sending) {
+            None => waiting.push(sending),
+            Some(answer) => assert!(sent >= LIMIT && answer.unwrap_err().to_string().contains("10000 messages")),
+        }
+    }
+    assert_eq!(waiting.len(), LIMIT);
+
+    // The other senders go away, which spares the test their saves.
+    let last = waiting.pop().unwrap();
+    drop(waiting);
+    assert_eq!((step.finish().await, last.await), (Ok(1), Ok(2)));
+}

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -23,6 +24,7 @@ pub struct Wfms {
     keys: BTreeMap<String, Value>,
     tables: String,
     variables: Vec<(&'static str, String)>,
+    caps: Vec<String>,
 }
 
 impl Wfms {
@@ -34,6 +36,7 @@ impl Wfms {
             keys: BTreeMap::new(),
             tables: String::new(),
             variables: Vec::new(),
+            caps: Vec::new(),
         }
         .set("store.url", db.url())
         .set("api.listen", format!("127.0.0.1:{api_port}"))
@@ -62,6 +65,15 @@ impl Wfms {
         self
     }
 
+    /// Ends a run of `wfms` that takes more memory or processor time. A busy machine changes neither.
+    pub fn capped(mut self, bytes: usize, processor_time: Duration) -> Self {
+        self.caps = vec![format!("--data={bytes}"), format!("--cpu={}", processor_time.as_secs()), "--core=0".into()];
+        // Stacks, the allocator's reserve and the large blocks that it has given back would count too, though unused.
+        self.env("TOKIO_WORKER_THREADS", "2")
+            .env("MIMALLOC_ARENA_EAGER_COMMIT", "0")
+            .env("MIMALLOC_ARENA_MAX_OBJECT_SIZE", "4MiB")
+    }
+
     fn saved(self) -> Self {
         // A JSON string, number or boolean is valid TOML.
         let keys: Vec<String> = self.keys.iter().map(|(key, value)| format!("{key} = {value}")).collect();
@@ -88,7 +100,11 @@ impl Wfms {
 
     /// The command that the other methods run, for a test that has more to set.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = self.command_of(env!("CARGO_BIN_EXE_wfms"));
+        let program = env!("CARGO_BIN_EXE_wfms");
+        let mut command = self.command_of(if self.caps.is_empty() { program } else { "prlimit" });
+        if !self.caps.is_empty() {
+            command.args(&self.caps).arg(program);
+        }
         command.args(args);
         command
     }
