@@ -89,6 +89,22 @@ pub(super) async fn an_instance_at_every_limit_is_stored(s: &Subject) -> Result<
     Ok(())
 }
 
+pub(super) async fn large_states_and_replies_keep_their_places_among_small_ones(s: &Subject) -> Result<()> {
+    let line = |(seed, bytes)| {
+        let replies = [("a", noise(9, seed)), ("b", noise(bytes, seed + 10))];
+        let replies = replies.map(|(id, reply)| json!({"message_id": id, "reply": reply}));
+        order(json!({"state": noise(bytes, seed), "replies": replies}))
+    };
+    let lines: Vec<_> = [9, 300_000, 9, 400_000, 9].into_iter().enumerate().map(line).collect();
+    s.admin.import(lines.clone()).await?;
+    let stored = all_pages(500, async |page| s.query.export(&Filter::default(), page).await).await?;
+    assert_eq!(stored.len(), lines.len());
+    for NewInstance { state, replies, .. } in lines {
+        assert!(stored.iter().any(|instance| instance.state == state && Some(&instance.replies) == replies.as_ref()));
+    }
+    Ok(())
+}
+
 pub(super) async fn what_is_past_a_limit_is_refused(s: &Subject) -> Result<()> {
     let (id, owner) = (s.order().await?, s.host().await?);
     for (over, times) in [(1, 1), (0, 100)] {

@@ -45,6 +45,7 @@ macro_rules! __conformance_cases {
                 i1_the_repeat_of_a_committed_save_succeeds,
                 i1_releasing_an_old_lock_leaves_the_new_one,
                 a_lock_is_read_back_with_its_task,
+                a_task_is_assigned_to_one_lock_until_its_next_save,
                 i11_load_or_create_makes_one_instance_for_a_key,
                 an_instance_is_created_under_the_id_asked_for,
                 i11_a_key_belongs_to_one_instance_of_a_workflow,
@@ -146,6 +147,7 @@ macro_rules! __conformance_cases {
                 f10_a_nul_is_refused_alone,
                 f10_a_garbled_reply_of_a_host_wedges_no_batch,
                 an_instance_at_every_limit_is_stored,
+                large_states_and_replies_keep_their_places_among_small_ones,
                 what_is_past_a_limit_is_refused,
             ]
         }

@@ -135,12 +135,32 @@ pub(super) async fn a_lock_is_read_back_with_its_task(s: &Subject) -> Result<()>
     let copy = read().await?;
     assert_eq!((copy.fence, copy.version, &copy.task), (held.fence, Some(3), &request.task()));
     assert_eq!(copy.instance, Instance { state: None, ..held.instance.clone() });
-    let task = Task::Timer("remind".into());
-    s.store.assign(held.lock, &task).await?;
-    assert_eq!(read().await?.task, Some(task));
     let saved = s.save(&mut held, json!({"keep_lock": true})).await?;
     let copy = read().await?;
     assert_eq!((copy.fence, copy.task), (saved.fence, None));
+    Ok(())
+}
+
+pub(super) async fn a_task_is_assigned_to_one_lock_until_its_next_save(s: &Subject) -> Result<()> {
+    let id = s.order().await?;
+    let (mut held, other) = (s.take_for(id, Purpose::Run).await?, s.take(s.order().await?).await?);
+    let task_of = async |lock| s.peer.store.held(lock).await.map(|held| held.expect("the lock is held").task);
+    let cancel = Task::Cancel { command: CommandId(7), reason: Some("fraud".into()) };
+    for task in [Task::Timer("remind".into()), Task::Run, cancel] {
+        for _repeat in 0..2 {
+            s.store.assign(held.lock, &task).await?;
+            assert_eq!(task_of(held.lock).await?.as_ref(), Some(&task));
+        }
+        s.save(&mut held, json!({"keep_lock": true})).await?;
+        assert_eq!(task_of(held.lock).await?, None);
+    }
+    assert_eq!(task_of(other.lock).await?, other.task);
+
+    s.store.release(held.lock).await?;
+    let next = s.take(id).await?;
+    s.store.assign(held.lock, &Task::Run).await?;
+    assert!(s.store.held(held.lock).await?.is_none());
+    assert_eq!(task_of(next.lock).await?, next.task);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Hosts that want the same instance: the policies, the hand-over and the lease.
 
-use wfms::model::Operation;
+use wfms::model::{Attempt, LockRequest, Operation, Owner, OwnerId, Purpose, Target, Waiting};
 
 use super::*;
 use crate::support::{Posting, on_both_stores};
@@ -12,6 +12,7 @@ on_both_stores!(
     i3_a_host_that_the_store_has_forgotten_registers_again,
     a_waiter_gets_the_lock_when_the_step_ends,
     a_waiter_gives_up_after_lock_wait,
+    a_second_waiter_does_not_sit_out_its_interval_after_the_first_has_been_served,
     a_holder_lets_go_of_an_idle_instance_for_a_waiter_only,
     a_holder_lets_go_between_the_steps_of_long_work,
     an_idle_instance_is_released_after_unload_after,
@@ -86,6 +87,33 @@ async fn a_waiter_gives_up_after_lock_wait(db: Database) {
     let started = std::time::Instant::now();
     assert_eq!(code(waiter.send::<Puppet>("a", count()).await), "locked");
     assert!(started.elapsed() >= Duration::from_millis(300));
+}
+
+async fn a_second_waiter_does_not_sit_out_its_interval_after_the_first_has_been_served(db: Database) {
+    const INTERVAL: Duration = Duration::from_secs(1);
+    let (second, providers) = (host_with(settings(&db, OnLocked::BasicRetry, Duration::ZERO)).await, db.open().await);
+    second.start::<Puppet>("a", count()).await.unwrap();
+    let (store, id, owner) = (&providers.store, id_of(&providers, "a").await, OwnerId::generate());
+    store.register_owner(&Owner { id: owner, machine: "web-01".into(), lease: FOR_EVER }).await.unwrap();
+    let request =
+        |waiting| LockRequest { waiting, ..LockRequest::new(owner, Target::Id(id), Purpose::Message { id: None }) };
+    let gets = async |request: &LockRequest| matches!(store.lock(request).await.unwrap(), Attempt::Taken(_));
+
+    // A busy machine makes some rounds slow. The fault makes them all slow.
+    eventually("the second is served within its interval", || async {
+        let (holder, first) = (request(None), request(Some(Waiting { waited: FOR_EVER, hold: FOR_EVER })));
+        assert!(gets(&holder).await && !gets(&first).await);
+        store.release(holder.lock).await.unwrap();
+        let started = std::time::Instant::now();
+        let (answer, ()) = tokio::join!(second.send::<Puppet>("a", count()), async {
+            tokio::time::sleep(INTERVAL / 10).await;
+            assert!(gets(&first).await);
+            store.release(first.lock).await.unwrap();
+        });
+        answer.unwrap();
+        started.elapsed() < INTERVAL
+    })
+    .await;
 }
 
 async fn a_holder_lets_go_of_an_idle_instance_for_a_waiter_only(db: Database) {

@@ -2,6 +2,7 @@
 
 mod clocks;
 mod connections;
+mod contention;
 mod disk;
 mod farm;
 mod growth;
