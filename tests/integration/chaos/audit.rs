@@ -1,7 +1,9 @@
-//! Has the database itself note every save, in the save's own transaction, so that the record misses none whoever dies.
+//! Has the database itself note every save and delete in its own transaction, so that the record misses none whoever dies.
+
+use std::collections::BTreeMap;
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
-use wfms::model::{Filter, Instance, PageRequest};
+use wfms::model::{Code, Detail, Filter, Instance, InstanceId, PageRequest};
 use wfms::provider::Providers;
 
 use super::journal::Journal;
@@ -9,18 +11,25 @@ use super::record::{Ended, Life, Position, Save, Standing};
 use crate::support::Database;
 
 const ON_POSTGRES: &str = "
-    CREATE TABLE wfms.audit (place bigserial, keys text, status text, reason text, state text);
+    CREATE TABLE wfms.audit (place bigserial, id text, keys text, status text, reason text, state text);
     CREATE FUNCTION wfms.audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        INSERT INTO wfms.audit (keys, status, reason, state) VALUES (NEW.keys, NEW.status, NEW.reason, NEW.state);
+        INSERT INTO wfms.audit (id, keys, status, reason, state)
+        VALUES (OLD.id, OLD.keys, NEW.status, NEW.reason, coalesce(NEW.state, OLD.state));
         RETURN NULL;
     END $$;
-    CREATE TRIGGER audit AFTER UPDATE OF state ON wfms.instances FOR EACH ROW EXECUTE FUNCTION wfms.audit()";
+    CREATE TRIGGER audit AFTER UPDATE OF state OR DELETE ON wfms.instances FOR EACH ROW EXECUTE FUNCTION wfms.audit()";
 
 const ON_SQLITE: &str = "
-    CREATE TABLE audit (place INTEGER PRIMARY KEY, keys TEXT, status TEXT, reason TEXT, state TEXT);
-    CREATE TRIGGER audit AFTER UPDATE OF state ON instances BEGIN
-        INSERT INTO audit (keys, status, reason, state) VALUES (NEW.keys, NEW.status, NEW.reason, NEW.state);
+    CREATE TABLE audit (place INTEGER PRIMARY KEY, id TEXT, keys TEXT, status TEXT, reason TEXT, state TEXT);
+    CREATE TRIGGER audit_saves AFTER UPDATE OF state ON instances BEGIN
+        INSERT INTO audit (id, keys, status, reason, state) VALUES (NEW.id, NEW.keys, NEW.status, NEW.reason, NEW.state);
+    END;
+    CREATE TRIGGER audit_deletes AFTER DELETE ON instances BEGIN
+        INSERT INTO audit (id, keys, state) VALUES (OLD.id, OLD.keys, OLD.state);
     END";
+
+/// An instance's id, keys, status, reason and state. The note of a delete has no status.
+type Note = (String, String, Option<String>, Option<String>, String);
 
 /// More than a run makes of anything.
 const EVERYTHING: usize = 1000;
@@ -49,8 +58,8 @@ impl Sql {
         .unwrap();
     }
 
-    async fn saves(self) -> Vec<(String, String, Option<String>, String)> {
-        let from = |table| AssertSqlSafe(format!("SELECT keys, status, reason, state FROM {table} ORDER BY place"));
+    async fn notes(self) -> Vec<Note> {
+        let from = |table| AssertSqlSafe(format!("SELECT id, keys, status, reason, state FROM {table} ORDER BY place"));
         let (rows, closed) = match self {
             Self::Postgres(mut own) => {
                 (sqlx::query_as(from("wfms.audit")).fetch_all(&mut own).await, own.close().await)
@@ -65,17 +74,25 @@ pub async fn install(db: &Database) {
     Sql::connect(db).await.execute(if db.is_postgres() { ON_POSTGRES } else { ON_SQLITE }).await;
 }
 
-async fn instances(store: &Providers) -> Vec<Instance> {
+async fn instances(store: &Providers, with_state: bool) -> Vec<Detail> {
     let page = store.query.list(&Filter::default(), PageRequest::first(EVERYTHING)).await.unwrap();
     assert!(page.next.is_none());
-    page.items
+    let mut details = Vec::new();
+    for listed in page.items {
+        match store.query.get(listed.id, with_state).await {
+            Ok(detail) => details.push(detail),
+            // A delete that sat in a frozen process has arrived.
+            Err(error) => assert_eq!(error.code, Code::NotFound, "{error}"),
+        }
+    }
+    details
 }
 
 pub async fn standing(store: &Providers) -> Standing {
     let mut standing = Standing::default();
-    for listed in instances(store).await {
-        let detail = store.query.get(listed.id, false).await.unwrap();
+    for detail in instances(store, false).await {
         standing.instances.push(Position {
+            id: detail.instance.id,
             key: detail.instance.keys.concat(),
             status: detail.instance.status,
             timers: detail.instance.timers.into_keys().collect(),
@@ -88,25 +105,28 @@ pub async fn standing(store: &Providers) -> Standing {
 }
 
 pub async fn lives(db: &Database, store: &Providers) -> Vec<Life> {
-    let saves = Sql::connect(db).await.saves().await;
-    let mut lives = Vec::new();
-    for Instance { id, keys, .. } in instances(store).await {
-        let stored_keys = serde_json::to_string(&keys).unwrap();
-        let saves = saves.iter().filter(|(keys, ..)| *keys == stored_keys).map(|(_, status, reason, state)| Save {
-            status: status.parse().unwrap(),
-            reason: reason.clone(),
-            journal: Journal::parse(state),
-        });
-        let mut history = store.query.history(Some(id), PageRequest::first(EVERYTHING)).await.unwrap().items;
+    let mut lives = BTreeMap::<InstanceId, Life>::new();
+    for (id, keys, status, reason, state) in Sql::connect(db).await.notes().await {
+        let (id, keys): (_, Vec<String>) = (id.parse().unwrap(), serde_json::from_str(&keys).unwrap());
+        let (life, journal) = (lives.entry(id).or_insert_with(|| Life::new(id, keys.concat())), Journal::parse(&state));
+        match status {
+            Some(status) => life.saves.push(Save { status: status.parse().unwrap(), reason, journal }),
+            None => (life.is_deleted, life.journal) = (true, journal),
+        }
+    }
+    for Detail { instance: Instance { id, keys, state, .. }, .. } in instances(store, true).await {
+        let life = lives.entry(id).or_insert_with(|| Life::new(id, keys.concat()));
+        (life.is_deleted, life.journal) = (false, Journal::parse(state.unwrap().text()));
+    }
+    for life in lives.values_mut() {
+        let mut history = store.query.history(Some(life.id), PageRequest::first(EVERYTHING)).await.unwrap().items;
         history.sort_by_key(|entry| entry.id);
-        let ended = history.into_iter().map(|entry| Ended {
+        life.ended.extend(history.into_iter().map(|entry| Ended {
             id: entry.id,
             action: entry.action,
             reason: entry.reason,
             outcome: entry.outcome,
-        });
-        let journal = Journal::parse(store.query.get(id, true).await.unwrap().instance.state.unwrap().text());
-        lives.push(Life { key: keys.concat(), saves: saves.collect(), ended: ended.collect(), journal });
+        }));
     }
-    lives
+    lives.into_values().collect()
 }

@@ -1,4 +1,4 @@
-//! The farm's network: a load balancer without affinity that can cut connections and lose replies, and its client.
+//! The farm's network: a load balancer without affinity that can cut connections, go silent and lose replies, and its client.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -25,7 +25,18 @@ pub struct Balancer {
 #[derive(Default)]
 struct State {
     cut: CancellationToken,
+    silence: CancellationToken,
     replies_to_lose: usize,
+}
+
+/// Dropping it closes the silent connections, and lets new ones through.
+pub struct Silence<'a>(&'a Balancer);
+
+impl Drop for Silence<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().silence = CancellationToken::new();
+        self.0.cut();
+    }
 }
 
 impl Balancer {
@@ -49,6 +60,12 @@ impl Balancer {
         std::mem::take(&mut self.state.lock().cut).cancel();
     }
 
+    /// Passes nothing on, on open connections and on new ones.
+    pub fn go_silent(&self) -> Silence<'_> {
+        self.state.lock().silence.cancel();
+        Silence(self)
+    }
+
     /// Closes the connections of the next `count` replies instead of passing them on.
     pub fn lose_replies(&self, count: usize) {
         self.state.lock().replies_to_lose = count;
@@ -56,7 +73,10 @@ impl Balancer {
 }
 
 async fn relay(mut client: TcpStream, mut ports: Vec<u16>, state: Arc<Mutex<State>>) -> io::Result<()> {
-    let cut = state.lock().cut.clone();
+    let (cut, silence) = {
+        let state = state.lock();
+        (state.cut.clone(), state.silence.clone())
+    };
     fastrand::shuffle(&mut ports);
     let addresses: Vec<std::net::SocketAddr> = ports.iter().map(|&port| (Ipv4Addr::LOCALHOST, port).into()).collect();
     let mut server = TcpStream::connect(&addresses[..]).await?;
@@ -75,7 +95,12 @@ async fn relay(mut client: TcpStream, mut ports: Vec<u16>, state: Arc<Mutex<Stat
         Ok(())
     };
     tokio::select! {
+        biased;
         () = cut.cancelled() => Ok(()),
+        () = silence.cancelled() => {
+            cut.cancelled().await;
+            Ok(())
+        }
         sent = tokio::io::copy(&mut from_client, &mut to_server) => sent.map(drop),
         passed = replies => passed,
     }

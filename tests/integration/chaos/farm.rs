@@ -76,6 +76,12 @@ impl<'a> Farm<'a> {
                 to_daemons.cut();
                 servers[server].proxy.iter().for_each(|proxy| proxy.cut());
             }
+            Fault::Silence(server, lasting) => {
+                let _silent = [to_hosts.go_silent(), to_daemons.go_silent()];
+                servers[server].proxy.iter().for_each(|proxy| proxy.go_silent());
+                sleep(lasting).await;
+                servers[server].proxy.iter().for_each(|proxy| proxy.recover());
+            }
             Fault::LoseReplies(server) => {
                 to_hosts.lose_replies(LOST_REPLIES);
                 to_daemons.lose_replies(LOST_REPLIES);

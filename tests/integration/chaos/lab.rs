@@ -1,6 +1,5 @@
 //! What one seed after another runs in: a store, the settings of three servers, and the network between them.
 
-use std::io::Write;
 use std::path::Path;
 
 use super::audit::Sql;
@@ -35,7 +34,7 @@ pub struct Server {
 impl Lab {
     pub async fn new(store: Store) -> Self {
         let cluster = match store {
-            Store::Postgres => Some(quick_to_recover(Cluster::new().await)),
+            Store::Postgres => Some(quick_to_recover(Cluster::new().await).await),
             Store::Sqlite => None,
         };
         let db = cluster.as_ref().map_or_else(Database::sqlite, Cluster::database);
@@ -62,6 +61,7 @@ impl Lab {
 
     /// Leaves no trace of the seed before.
     pub async fn empty_the_store(&self) {
+        self.servers.iter().filter_map(|server| server.proxy.as_ref()).for_each(Proxy::cut);
         match self.db.url().strip_prefix("sqlite:") {
             Some(file) => {
                 for entry in Path::new(file).parent().unwrap().read_dir().unwrap() {
@@ -83,8 +83,9 @@ impl Lab {
 }
 
 /// Recovery would first flush every file of the cluster. A crash of the processes loses the same commits without fsync.
-fn quick_to_recover(cluster: Cluster) -> Cluster {
-    let mut settings = std::fs::File::options().append(true).open(cluster.folder().join("postgresql.conf")).unwrap();
-    writeln!(settings, "fsync = off").unwrap();
+async fn quick_to_recover(cluster: Cluster) -> Cluster {
+    for statement in ["ALTER SYSTEM SET fsync = off", "SELECT pg_reload_conf()"] {
+        Sql::connect(&cluster.database()).await.execute(statement).await;
+    }
     cluster
 }

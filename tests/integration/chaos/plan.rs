@@ -39,6 +39,9 @@ pub enum Fault {
     Recycle(Node),
     /// Closes every HTTP connection, and this server's connections to PostgreSQL.
     Cut(usize),
+    /// For this long nothing passes on an HTTP connection or between this server and PostgreSQL, not even a reset.
+    /// The HTTP connections are then closed; those to PostgreSQL stay silent for good.
+    Silence(usize, Duration),
     /// Loses the next few replies of hosts and of daemons, and one of PostgreSQL's to this server after a commit.
     LoseReplies(usize),
     /// Crashes the database and starts it after this long. For SQLite that means killing every process at once.
@@ -63,18 +66,19 @@ impl Plan {
 }
 
 impl Fault {
-    /// The first places get one fault of each kind, so that no seed lacks any. Only one gets a crash.
+    /// The first places get one fault of each kind, so that no seed lacks any. Only one gets a crash, and one a silence.
     fn draw(place: usize, rng: &mut Rng) -> Self {
         let server = rng.usize(..SERVERS);
         let node = if rng.bool() { Node::Daemon(server) } else { Node::Host(server) };
         let lasting = Duration::from_millis(rng.u64(..2000));
-        match if place < 7 { place } else { rng.usize(..5) } {
+        match if place < 8 { place } else { rng.usize(..5) } {
             0 => Self::Kill(node, lasting / 2),
             1 => Self::Freeze(node, lasting),
             2 => Self::Recycle(node),
             3 => Self::Cut(server),
             4 => Self::LoseReplies(server),
             5 => Self::Freeze(Node::Host(server), LEASE + lasting / 2),
+            6 => Self::Silence(server, lasting),
             _ => Self::Crash(lasting / 2),
         }
     }

@@ -1,6 +1,6 @@
 //! All that the checker gets: what the clients were told, every save that committed, and the store at the end.
 
-use wfms::model::{Action, Code, CommandId, Outcome, Status, Timestamp};
+use wfms::model::{Action, Code, CommandId, InstanceId, Outcome, Status, Timestamp};
 
 use super::journal::{Event, Journal};
 
@@ -8,6 +8,7 @@ use super::journal::{Event, Journal};
 pub struct Record {
     pub sendings: Vec<Sending>,
     pub orders: Vec<Order>,
+    pub deletions: Vec<Deletion>,
     pub instances: Vec<Life>,
     pub standing: Standing,
 }
@@ -25,11 +26,18 @@ pub struct Sending {
 /// One request for a command.
 #[derive(Debug)]
 pub struct Order {
-    pub key: String,
+    pub instance: InstanceId,
     pub action: Action,
     /// Unique in a run.
     pub reason: String,
     pub answer: Result<CommandId, Code>,
+}
+
+/// One request to delete an instance.
+#[derive(Debug)]
+pub struct Deletion {
+    pub instance: InstanceId,
+    pub answer: Result<(), Code>,
 }
 
 /// Whether the caller cannot tell from this error if its request took effect.
@@ -38,15 +46,24 @@ pub fn is_in_doubt(code: Code) -> bool {
 }
 
 /// What the store has committed for one instance.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Life {
+    pub id: InstanceId,
+    /// After a delete, the next message gives the key to a new instance.
     pub key: String,
+    pub is_deleted: bool,
     /// In the order of their commits.
     pub saves: Vec<Save>,
     /// Its history, in the order of the commands' ids.
     pub ended: Vec<Ended>,
-    /// Its state at the end.
+    /// Its state at the end, or when it was deleted.
     pub journal: Journal,
+}
+
+impl Life {
+    pub fn new(id: InstanceId, key: String) -> Self {
+        Self { id, key, is_deleted: false, saves: Vec::new(), ended: Vec::new(), journal: Journal::default() }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -73,6 +90,7 @@ pub struct Standing {
 /// Where one instance stands.
 #[derive(Debug, PartialEq)]
 pub struct Position {
+    pub id: InstanceId,
     pub key: String,
     pub status: Status,
     pub timers: Vec<String>,
@@ -82,13 +100,18 @@ pub struct Position {
 }
 
 impl Record {
+    pub fn is_deleted(&self, instance: InstanceId) -> bool {
+        self.instances.iter().any(|life| life.id == instance && life.is_deleted)
+    }
+
     /// How much the run has exercised.
     pub fn summary(&self) -> String {
         let answers = || self.sendings.iter().flat_map(|sending| &sending.answers);
         let events = || self.instances.iter().flat_map(|life| life.journal.events());
         let ended = || self.instances.iter().flat_map(|life| &life.ended);
         format!(
-            "{} saves, {} messages acknowledged, {} sends in doubt, {} timers, {} work steps, {} of {} commands applied",
+            "{} saves, {} messages acknowledged, {} sends in doubt, {} timers, {} work steps, {} of {} commands applied, \
+             {} deletes, which ended {} commands",
             self.instances.iter().map(|life| life.saves.len()).sum::<usize>(),
             self.sendings.iter().filter(|sending| sending.answers.iter().any(Result::is_ok)).count(),
             answers().filter(|answer| answer.is_err_and(is_in_doubt)).count(),
@@ -96,6 +119,8 @@ impl Record {
             events().filter(|event| **event == Event::Work).count(),
             ended().filter(|ended| ended.outcome == Outcome::Applied).count(),
             ended().count(),
+            self.deletions.iter().filter(|deletion| deletion.answer.is_ok()).count(),
+            ended().filter(|ended| ended.outcome == Outcome::Deleted).count(),
         )
     }
 }

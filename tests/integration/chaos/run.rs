@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use wfms::api::tokens;
-use wfms::model::{Role, Status};
+use wfms::model::{Action, Role, Status};
 use wfms::provider::Providers;
 
 use super::balancer::Caller;
@@ -63,7 +63,7 @@ pub async fn run(lab: &Lab, plan: &Plan, sabotage: Option<&Sabotage>) -> (Record
     // Only once the farm has drained by itself are the suspended resumed, so that the timers they held must fire too.
     if checker::leftovers(&standing).is_empty() {
         for position in standing.instances.iter().filter(|position| position.status == Status::Suspended) {
-            operator.resume(&position.key).await;
+            operator.order(position.id, Action::Resume).await;
         }
         standing = drained(&store).await;
     }
@@ -80,7 +80,8 @@ pub async fn run(lab: &Lab, plan: &Plan, sabotage: Option<&Sabotage>) -> (Record
         standing = drained(&store).await;
     };
     store.admin.close().await;
-    (Record { sendings, orders: operator.into_orders(), instances, standing }, farm.end().await)
+    let (orders, deletions) = operator.into_requests();
+    (Record { sendings, orders, deletions, instances, standing }, farm.end().await)
 }
 
 /// Each daemon must be ready again and each host must take a message, and not just one of the three.

@@ -16,7 +16,7 @@ use crate::support::PATIENCE;
 
 pub const SENDERS: usize = 16;
 pub const JOURNALS: usize = 24;
-/// Journals below this number are never finished, so that the load lasts.
+/// Journals below this number are never finished or deleted, so that the load lasts.
 pub const LASTING: usize = 14;
 
 /// The messages that have had their last answer.

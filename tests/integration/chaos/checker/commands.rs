@@ -21,11 +21,28 @@ pub fn check(record: &Record) -> Vec<String> {
     let unasked = history().filter(|&(life, ended)| !record.orders.iter().any(|order| asked(order, life, ended)));
     findings.extend(unasked.map(|(life, ended)| format!("nobody asked for {ended:?} of {}", life.key)));
     findings.extend(record.instances.iter().filter_map(|life| Some(format!("{}: {}", life.key, replay(life).err()?))));
+    findings.extend(record.instances.iter().filter_map(|life| Some(format!("{}: {}", life.key, end(record, life)?))));
     findings
 }
 
+/// An instance is gone only if somebody deleted it, and then only its last command can have ended as `deleted`.
+fn end(record: &Record, life: &Life) -> Option<String> {
+    let answers = || record.deletions.iter().filter(|deletion| deletion.instance == life.id).map(|it| it.answer);
+    let confirmed = answers().filter(Result::is_ok).count();
+    let earlier = &life.ended[..life.ended.len().saturating_sub(life.is_deleted.into())];
+    // The loser of a race to create an instance is removed in its own transaction, before anybody has seen it.
+    let was_seen = !life.saves.is_empty() || !life.ended.is_empty();
+    if confirmed > life.is_deleted.into() {
+        Some(format!("{confirmed} deletes were confirmed, and is_deleted is {}", life.is_deleted))
+    } else if life.is_deleted && was_seen && confirmed == 0 && !answers().any(|answer| answer.is_err_and(is_in_doubt)) {
+        Some("nobody deleted it".to_owned())
+    } else {
+        earlier.iter().find(|ended| ended.outcome == Outcome::Deleted).map(|ended| format!("it outlived {ended:?}"))
+    }
+}
+
 fn asked(order: &Order, life: &Life, ended: &Ended) -> bool {
-    order.key == life.key && order.action == ended.action && ended.reason.as_ref() == Some(&order.reason)
+    order.instance == life.id && order.action == ended.action && ended.reason.as_ref() == Some(&order.reason)
 }
 
 /// A save without a step, or with the cancel handler's, is a command's. Any other must find the instance running.

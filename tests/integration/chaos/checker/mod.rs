@@ -62,7 +62,13 @@ fn unanswered(record: &Record) -> Vec<String> {
     });
     let orders = record.orders.iter().filter_map(|order| match order.answer {
         Ok(_) | Err(Code::Busy | Code::Finished | Code::Unavailable) => None,
-        Err(code) => Some(format!("{} for {} was answered with {code}", order.reason, order.key)),
+        Err(Code::NotFound) if record.is_deleted(order.instance) => None,
+        Err(code) => Some(format!("{} for {} was answered with {code}", order.reason, order.instance)),
     });
-    messages.chain(orders).collect()
+    let deletions = record.deletions.iter().filter_map(|deletion| match deletion.answer {
+        Ok(()) | Err(Code::Unavailable) => None,
+        Err(Code::NotFound) if record.is_deleted(deletion.instance) => None,
+        Err(code) => Some(format!("the delete of {} was answered with {code}", deletion.instance)),
+    });
+    messages.chain(orders).chain(deletions).collect()
 }

@@ -10,8 +10,8 @@ use crate::chaos::record::{Life, Position, Record};
 
 pub fn forks(record: &Record) -> Vec<String> {
     let (mut findings, mut keys) = (Vec::new(), HashSet::new());
-    for Life { key, saves, journal, .. } in &record.instances {
-        if !keys.insert(key) {
+    for Life { key, is_deleted, saves, journal, .. } in &record.instances {
+        if !is_deleted && !keys.insert(key) {
             findings.push(format!("{key} names two instances"));
         }
         let mut before = &[][..];
@@ -30,14 +30,13 @@ pub fn forks(record: &Record) -> Vec<String> {
 
 pub fn timers_and_work(record: &Record) -> Vec<String> {
     let finding = |life: &Life| {
-        let position = record.standing.instances.iter().find(|position| position.key == life.key);
-        let replayed = position.ok_or_else(|| "it is gone".to_owned()).and_then(|position| replay(life, position));
-        Some(format!("{}: {}", life.key, replayed.err()?))
+        let position = record.standing.instances.iter().find(|position| position.id == life.id);
+        Some(format!("{}: {}", life.key, replay(life, position).err()?))
     };
     record.instances.iter().filter_map(finding).collect()
 }
 
-fn replay(life: &Life, end: &Position) -> Result<(), String> {
+fn replay(life: &Life, end: Option<&Position>) -> Result<(), String> {
     let (mut timers, mut work) = (BTreeMap::new(), 0);
     for Line { at, event } in &life.journal.lines {
         match event {
@@ -54,6 +53,9 @@ fn replay(life: &Life, end: &Position) -> Result<(), String> {
             Event::Message(_) | Event::Cancel => {}
         }
     }
+    let Some(end) = end else {
+        return if life.is_deleted { Ok(()) } else { Err("it is gone".to_owned()) };
+    };
     let lost = timers.keys().find(|name| !end.timers.contains(name));
     match (end.status, lost) {
         (Status::Completed | Status::Canceled | Status::Terminated, _) => Ok(()),

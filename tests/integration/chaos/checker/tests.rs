@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use wfms::model::{Action, Code, CommandId, Outcome, Status, Timestamp};
+use wfms::model::{Action, Code, CommandId, InstanceId, Outcome, Status, Timestamp};
 
 use super::{Promise, check};
 use crate::chaos::journal::{Event, Journal, Line, Message, Wish};
-use crate::chaos::record::{Ended, Life, Order, Position, Record, Save, Sending, Standing};
+use crate::chaos::record::{Deletion, Ended, Life, Order, Position, Record, Save, Sending, Standing};
 
 const KEY: &str = "journal";
+const ID: InstanceId = InstanceId(uuid::Uuid::nil());
 
 /// Messages for a timer (with an id, sent twice) and for work, a suspend and a resume, then the work and the timer.
 fn sound() -> Record {
     let position = Position {
+        id: ID,
         key: KEY.into(),
         status: Status::Idle,
         timers: Vec::new(),
@@ -21,7 +23,7 @@ fn sound() -> Record {
         saved_at: Timestamp::UNIX_EPOCH,
     };
     let mut record = Record {
-        instances: vec![Life { key: KEY.into(), ..Life::default() }],
+        instances: vec![Life::new(ID, KEY.into())],
         standing: Standing { instances: vec![position] },
         ..Record::default()
     };
@@ -65,9 +67,19 @@ impl Record {
 
     fn apply(&mut self, action: Action, status: Status) {
         let (id, reason) = (CommandId(self.orders.len().try_into().unwrap()), format!("order {}", self.orders.len()));
-        self.orders.push(Order { key: KEY.into(), action, reason: reason.clone(), answer: Ok(id) });
+        self.orders.push(Order { instance: ID, action, reason: reason.clone(), answer: Ok(id) });
         self.life().ended.push(Ended { id, action, reason: Some(reason.clone()), outcome: Outcome::Applied });
         self.save(status, Some(reason).filter(|_| action != Action::Resume));
+    }
+
+    /// Deletes the instance while a suspend is in the queue.
+    fn delete(&mut self, answer: Result<(), Code>) {
+        self.apply(Action::Suspend, Status::Suspended);
+        self.life().saves.pop();
+        self.life().ended.last_mut().unwrap().outcome = Outcome::Deleted;
+        self.life().is_deleted = true;
+        self.standing.instances.clear();
+        self.deletions.push(Deletion { instance: ID, answer });
     }
 }
 
@@ -108,6 +120,39 @@ fn what_the_promises_allow_is_accepted() {
 }
 
 #[test]
+fn a_delete_ends_the_command_timers_and_work_and_frees_the_key() {
+    for answer in [Ok(()), Err(Code::Unavailable)] {
+        accepts(|record| {
+            record.send("dropped", Wish::Timer(1), true, &[Ok(4)]);
+            record.delete(answer);
+            record.deletions.push(Deletion { instance: ID, answer: Err(Code::NotFound) });
+            let (mut next, id) = (sound(), InstanceId::generate());
+            (next.life().id, next.end().id) = (id, id);
+            next.life().saves.truncate(1);
+            next.life().ended.clear();
+            next.life().journal.lines.truncate(1);
+            next.step(100, Event::Timer("timer".into()));
+            record.instances.append(&mut next.instances);
+            record.standing = next.standing;
+        });
+    }
+}
+
+#[test]
+fn a_delete_that_is_unasked_undone_or_loses_a_command_is_found() {
+    let finds_in_commands = |words, spoil: fn(&mut Record)| finds(Promise::Commands, words, spoil);
+    finds_in_commands("nobody deleted", |record| record.delete(Err(Code::NotFound)));
+    finds_in_commands("were confirmed", |record| record.deletions.push(Deletion { instance: ID, answer: Ok(()) }));
+    finds_in_commands("outlived", |record| record.life().ended[1].outcome = Outcome::Deleted);
+    finds_in_commands("in the history as []", |record| {
+        record.delete(Ok(()));
+        record.life().ended.pop();
+    });
+    finds(Promise::TimersAndWork, "is gone", |record| record.standing.instances.clear());
+    finds(Promise::Progress, "not-found", |record| record.orders[0].answer = Err(Code::NotFound));
+}
+
+#[test]
 fn a_command_that_is_lost_doubled_or_misreported_is_found() {
     let finds = |words, spoil: fn(&mut Record)| finds(Promise::Commands, words, spoil);
     finds("in the history as []", |record| drop(record.life().ended.pop()));
@@ -145,7 +190,7 @@ fn two_commits_from_one_state_are_found() {
         record.step(101, Event::Timer("timer".into()));
     });
     finds("last save", |record| record.life().journal = Journal::default());
-    finds("two instances", |record| record.instances.push(Life { key: KEY.into(), ..Life::default() }));
+    finds("two instances", |record| record.instances.push(Life::new(InstanceId::generate(), KEY.into())));
 }
 
 #[test]
