@@ -1,5 +1,6 @@
 //! Seeded property tests: the parsers, and each store beside a plain model of it.
 
+mod invariants;
 mod operations;
 mod parsers;
 mod queries;

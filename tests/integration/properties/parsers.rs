@@ -1,125 +1,18 @@
-//! No text makes a parser panic, and what a parser accepts reads back the same from its printed form.
+//! The parsers on seeded text, on huge text, and on what the fuzzer has found.
 
-use std::{fmt::Display, str::FromStr, time::Duration};
+use std::time::Duration;
 
 use chrono::{FixedOffset, SecondsFormat};
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 use wfms::model::*;
 
-/// Pieces of every grammar, so that random text gets past a parser's first check.
-const PIECES: &[&str] = &[
-    "=",
-    "!=",
-    "!",
-    "<",
-    ">",
-    "<=",
-    ">=",
-    "==",
-    " ",
-    "  ",
-    "\t",
-    "\n",
-    "\0",
-    "/",
-    "//",
-    "\\",
-    ".",
-    "..",
-    "%2e",
-    "%",
-    "?",
-    "#",
-    "-",
-    "+",
-    ":",
-    ",",
-    "\"",
-    "T",
-    "Z",
-    "UTC",
-    "ago",
-    "now",
-    "today",
-    "0",
-    "1",
-    "01",
-    "12",
-    "31",
-    "59",
-    "60",
-    "2027",
-    "0000",
-    "9999",
-    "2027-03-01",
-    "T09:00:00",
-    "23:59:60",
-    "+05:30",
-    "18446744073709551615",
-    "999999999",
-    "1e308",
-    "inf",
-    "NaN",
-    "ns",
-    "s",
-    "m",
-    "h",
-    "d",
-    "y",
-    "ffffffffffffffff",
-    "é",
-    "İ",
-    "ß",
-    "😀",
-    "\u{feff}",
-    "true",
-    "idle",
-    "running",
-    "property.",
-    "site",
-    "service",
-    "a",
-    "01941f29-7c00-7a3e-8d52-6b1f0c9e4a77",
-];
+use super::invariants::*;
 
 fn text() -> impl Strategy<Value = String> {
     prop_oneof![
         6 => vec(select(PIECES), 0..7).prop_map(|pieces| pieces.concat()),
         1 => vec(any::<char>(), 0..12).prop_map(String::from_iter),
     ]
-}
-
-fn now() -> Timestamp {
-    "2027-03-08T12:00:00Z".parse().unwrap()
-}
-
-fn reads_back<T: FromStr<Err = Error> + Display + PartialEq + std::fmt::Debug>(text: &str) {
-    match text.parse::<T>() {
-        Ok(value) => assert_eq!(value.to_string().parse::<T>(), Ok(value)),
-        Err(error) => assert_is_clear(&error),
-    }
-}
-
-fn assert_is_clear(error: &Error) {
-    assert!(matches!(error.code, Code::Invalid | Code::TooLarge), "{error:?}");
-    assert!((1..1500).contains(&error.message.len()) && !error.message.contains(char::is_control), "{error:?}");
-}
-
-fn read_as_everything(text: &str) {
-    reads_back::<Condition>(text);
-    reads_back::<VirtualPath>(text);
-    reads_back::<Cursor>(text);
-    reads_back::<Rate>(text);
-    reads_back::<InstanceId>(text);
-    reads_back::<BulkId>(text);
-    reads_back::<Field>(text);
-    reads_back::<Operation>(text);
-    let others = [
-        Field::parse_list(text).err(),
-        parse_past(text, now()).err(),
-        text.parse().and_then(|when: When| when.resolve(now())).err(),
-    ];
-    others.iter().flatten().for_each(assert_is_clear);
 }
 
 proptest! {
@@ -140,28 +33,9 @@ proptest! {
         reads_back::<Condition>(&format!("{name}{sign}{value}"));
     }
 
-    /// A bulk action is stored as these pairs, so a difference would make it act on other instances.
     #[test]
     fn a_filter_reads_back_from_its_pairs(pairs in vec((select(Filter::NAMES), text()), 1..3)) {
-        match Filter::parse(pairs, now()) {
-            Ok(filter) => {
-                prop_assert!(!filter.is_empty());
-                let read = Filter::parse(filter.to_pairs(), Timestamp::UNIX_EPOCH).unwrap();
-                let normal = |filter: Filter| (filter.path.as_ref().map(VirtualPath::normalized), Filter { path: None, ..filter });
-                prop_assert_eq!(normal(read), normal(filter));
-            }
-            Err(error) => assert_is_clear(&error),
-        }
-    }
-
-    #[test]
-    fn a_virtual_path_stays_under_its_site(text in text()) {
-        if let Ok(path) = text.parse::<VirtualPath>() {
-            let url = url::Url::parse(&format!("http://shop.test/app{}/_control", path.encoded())).unwrap();
-            let decoded = percent_encoding::percent_decode_str(url.path()).decode_utf8().unwrap();
-            prop_assert_eq!(decoded, format!("/app{}/_control", path.normalized().trim_end_matches('/')));
-            prop_assert_eq!((url.host_str(), url.query(), url.fragment()), (Some("shop.test"), None, None));
-        }
+        filter_reads_back(pairs);
     }
 
     #[test]
@@ -219,4 +93,11 @@ fn conditions_and_fields_are_taken_up_to_their_limits() {
         assert_eq!(conditions(limits::ENTRIES + excess).unwrap_err().code, Code::TooLarge);
         assert_eq!(fields(Field::MOST + excess).unwrap_err().code, Code::TooLarge);
     }
+}
+
+#[test]
+fn the_fuzzers_seeds_and_finds_keep_the_invariants() {
+    let seeds = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/seeds")).unwrap();
+    let read = seeds.map(|seed| read_bytes(&std::fs::read(seed.unwrap().path()).unwrap()));
+    assert!(read.count() > 0);
 }
