@@ -1,7 +1,10 @@
 //! What must hold of every parser, for the seeded tests and the fuzzer alike: no text makes it panic, a refusal is
 //! short and clear, and what it accepts reads back the same from its printed form.
 
-use std::{fmt::Debug, fmt::Display, str::FromStr};
+use std::{
+    fmt::{Debug, Display},
+    str::FromStr,
+};
 
 use wfms::{model::*, settings::StoreUrl};
 

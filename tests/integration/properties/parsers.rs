@@ -98,6 +98,7 @@ fn conditions_and_fields_are_taken_up_to_their_limits() {
 #[test]
 fn the_fuzzers_seeds_and_finds_keep_the_invariants() {
     let seeds = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/seeds")).unwrap();
-    let read = seeds.map(|seed| read_bytes(&std::fs::read(seed.unwrap().path()).unwrap()));
-    assert!(read.count() > 0);
+    let seeds: Vec<_> = seeds.map(|seed| std::fs::read(seed.unwrap().path()).unwrap()).collect();
+    assert!(!seeds.is_empty());
+    seeds.iter().for_each(|seed| read_bytes(seed));
 }
