@@ -2,7 +2,7 @@
 
 use std::{error::Error as StdError, iter::successors, time::Duration};
 
-use reqwest::StatusCode;
+use hyper::StatusCode;
 use serde_json::Value;
 
 use crate::model::Failure;
@@ -39,7 +39,7 @@ impl Answer {
         Self::failed("timeout", &message, Health::Unknown)
     }
 
-    pub fn unreachable(address: &str, error: &reqwest::Error) -> Self {
+    pub fn unreachable(address: &str, error: &dyn StdError) -> Self {
         Self::failed("unreachable", &format!("cannot reach {address}: {}", root_cause(error)), Health::Down)
     }
 
@@ -73,8 +73,8 @@ fn excerpt(body: &[u8]) -> String {
 }
 
 /// The reason at the bottom of a client's error. The layers above it only say that a request failed.
-pub(super) fn root_cause(error: &reqwest::Error) -> String {
-    let chain = successors(Some(error as &dyn StdError), |&error| error.source());
+fn root_cause(error: &dyn StdError) -> String {
+    let chain = successors(Some(error), |&error| error.source());
     chain.last().map(ToString::to_string).unwrap_or_default()
 }
 

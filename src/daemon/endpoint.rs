@@ -2,15 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use reqwest::{
-    Method, Request, Response, Url,
+use http_body_util::BodyExt;
+use hyper::{
+    Method, Response, Uri,
+    body::{Bytes, Incoming},
     header::{CONTENT_TYPE, HeaderValue},
 };
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
-use uuid::Uuid;
 
-use super::{answer::Answer, sites::SiteClient};
+use super::{answer::Answer, client::Call, sites::SiteClient};
 use crate::{
     model::{Claim, CommandId, Failure, InstanceId, Service, Wake},
     settings::Site,
@@ -30,7 +31,7 @@ pub(super) struct Endpoint {
     site: Arc<SiteClient>,
     service: Arc<Service>,
     /// Ends in `/_control`.
-    url: Url,
+    url: String,
 }
 
 #[derive(Serialize)]
@@ -46,7 +47,7 @@ impl Endpoint {
     pub fn new(site: Arc<SiteClient>, service: Arc<Service>) -> Self {
         let mut url = site.url().clone();
         url.set_path(&format!("{}{}/_control", site.url().path().trim_end_matches('/'), service.path.encoded()));
-        Self { site, service, url }
+        Self { site, service, url: url.into() }
     }
 
     pub async fn deliver(&self, claim: &Claim) -> Answer {
@@ -62,29 +63,35 @@ impl Endpoint {
 
     pub async fn probe(&self) -> Result<(), Failure> {
         let limit = self.site.timeout.min(PROBE_TIMEOUT);
-        self.call(limit, || Request::new(Method::GET, self.url.clone())).await.into_probe()
+        self.call(limit, self.url.clone(), None).await.into_probe()
     }
 
     async fn post(&self, instance: InstanceId, action: &str, prompt: &Prompt<'_>) -> Answer {
-        let request = || {
-            let mut url = self.url.clone();
-            if let Ok(mut segments) = url.path_segments_mut() {
-                segments.extend([&*instance.0.hyphenated().encode_lower(&mut Uuid::encode_buffer()), action]);
-            }
-            let mut request = Request::new(Method::POST, url);
-            request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-            *request.body_mut() = serde_json::to_vec(prompt).ok().map(Into::into);
-            request
-        };
-        self.call(self.site.timeout, request).await
+        let url = format!("{}/{instance}/{action}", self.url);
+        self.call(self.site.timeout, url, serde_json::to_vec(prompt).ok().map(Bytes::from)).await
     }
 
-    async fn call(&self, limit: Duration, request: impl Fn() -> Request) -> Answer {
+    /// A POST if there is a body, and otherwise a GET.
+    fn request(&self, url: Uri, body: Option<Bytes>) -> Call {
+        let mut call = Call::default();
+        (*call.uri_mut(), *call.headers_mut()) = (url, self.site.headers.clone());
+        if let Some(body) = body {
+            call.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            (*call.method_mut(), *call.body_mut()) = (Method::POST, body.into());
+        }
+        call
+    }
+
+    async fn call(&self, limit: Duration, url: String, body: Option<Bytes>) -> Answer {
+        let url = match Uri::try_from(url) {
+            Ok(url) => url,
+            Err(error) => return Answer::unreachable(&self.site.address(), &error),
+        };
         let deadline = Instant::now() + limit;
         let sending = async {
-            match self.site.pooled.execute(request()).await {
+            match self.site.pooled.send(self.request(url.clone(), body.clone())).await {
                 // The host may have closed a kept connection just as it was reused (F19). I4 makes a repeat harmless.
-                Err(error) if !error.is_connect() => self.site.fresh.execute(request()).await,
+                Err(error) if !error.is_connect() => self.site.fresh.send(self.request(url, body)).await,
                 sent => sent,
             }
         };
@@ -100,9 +107,10 @@ impl Endpoint {
     }
 }
 
-async fn read_start(response: &mut Response, body: &mut Vec<u8>) {
+async fn read_start(response: &mut Response<Incoming>, body: &mut Vec<u8>) {
     while body.len() < REPLY_BYTES
-        && let Ok(Some(chunk)) = response.chunk().await
+        && let Some(Ok(frame)) = response.frame().await
+        && let Some(chunk) = frame.data_ref()
     {
         body.extend_from_slice(&chunk[..chunk.len().min(REPLY_BYTES - body.len())]);
     }
@@ -122,7 +130,7 @@ mod tests {
         ] {
             let client = SiteClient::new(&Site::new("shop", site.parse().unwrap()), PROBE_TIMEOUT).unwrap();
             let endpoint = Endpoint::new(Arc::new(client), Arc::new(Service::new("shop", path).unwrap()));
-            assert_eq!(endpoint.url.as_str(), joined);
+            assert_eq!(Uri::try_from(endpoint.url).unwrap(), joined);
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod answer;
 mod chores;
+mod client;
 mod context;
 mod dispatch;
 mod endpoint;

@@ -5,7 +5,6 @@ use std::{path::Path, sync::Arc};
 use parking_lot::RwLock;
 use rustls::{
     ServerConfig,
-    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio_rustls::TlsAcceptor;
@@ -45,10 +44,8 @@ fn acceptor(settings: &ApiSettings) -> Result<Option<TlsAcceptor>> {
     })?;
     let key =
         read_pem("api.key_file", key_file, "unencrypted private key", |pem| PrivateKeyDer::from_pem_slice(pem).ok())?;
-    crate::tls::install_provider();
-    let provider = CryptoProvider::get_default().expect("it has just been installed").clone();
-    let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let config = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+    let builder = crate::tls::configure(ServerConfig::builder_with_provider)?;
+    let config = builder.with_no_client_auth().with_single_cert(chain, key);
     let mut config = config.map_err(|error| {
         let (key_file, cert_file) = (key_file.display(), cert_file.display());
         Error::invalid(format!("api.key_file: {key_file} cannot be used with the certificate in {cert_file}: {error}"))
