@@ -12,10 +12,15 @@ use crate::model::CommandId;
 /// Retries that fall due within this long of each other share one move, since each move reads all that wait again.
 const RETRY_GRAIN: Duration = Duration::from_millis(50);
 
+/// Tells apart the cursor's passes through the queue. Each move other than by a claim begins a new one.
+#[derive(Default, Clone, Copy, PartialEq)]
+pub(super) struct Pass(u64);
+
 #[derive(Default)]
 pub(super) struct Cursor {
     after: CommandId,
-    /// The last claim was full.
+    pass: Pass,
+    /// The last claim to end was full, so the next need not wait for one that is in flight.
     more: bool,
     /// Apart from `after`, so that the claim in flight cannot undo it.
     back_to: Option<CommandId>,
@@ -52,18 +57,19 @@ impl Cursor {
     }
 
     /// Begins a claim: it is for the commands above the returned id.
-    pub fn start(&mut self, now: Instant) -> CommandId {
+    pub fn start(&mut self, now: Instant) -> (CommandId, Pass) {
         while let Some(retry) = self.retries.first_entry().filter(|retry| *retry.key() <= now) {
             let command = retry.remove();
             self.include(command);
         }
-        self.more = false;
-        self.after = self.back_to.take().map_or(self.after, |back_to| back_to.min(self.after));
-        if std::mem::take(&mut self.deferred) && self.after < self.highest {
-            self.back_to = Some(self.after);
-            return self.highest;
+        let mut after = self.back_to.take().map_or(self.after, |back_to| back_to.min(self.after));
+        if std::mem::take(&mut self.deferred) && after < self.highest {
+            (self.back_to, after) = (Some(after), self.highest);
         }
-        self.after
+        if after != self.after {
+            (self.after, self.pass) = (after, Pass(self.pass.0 + 1));
+        }
+        (after, self.pass)
     }
 
     /// Gives the next claim to fresh commands. Deferred ones never run out of attempts, and enough of them would keep
@@ -72,9 +78,13 @@ impl Cursor {
         self.deferred = true;
     }
 
-    /// Ends a claim that returned commands up to `last`.
-    pub fn advance(&mut self, last: CommandId, full: bool) {
-        (self.after, self.more, self.highest) = (last, full, self.highest.max(last));
+    /// Ends a claim that returned commands up to `last`. One of an earlier pass must not undo the move since.
+    pub fn advance(&mut self, pass: Pass, last: Option<CommandId>, full: bool) {
+        let last = last.unwrap_or_default();
+        self.highest = self.highest.max(last);
+        if pass == self.pass {
+            (self.after, self.more) = (self.after.max(last), full);
+        }
     }
 
     /// The highest command ever claimed here.
@@ -87,38 +97,54 @@ impl Cursor {
 mod tests {
     use super::*;
 
+    /// Makes a claim that returns commands up to `last`, and says where it started.
+    fn claim(cursor: &mut Cursor, now: Instant, last: i64, full: bool) -> i64 {
+        let (after, pass) = cursor.start(now);
+        cursor.advance(pass, Some(CommandId(last)), full);
+        after.0
+    }
+
     #[test]
     fn a_late_commit_announced_during_a_claim_is_not_skipped() {
         let (mut cursor, now) = (Cursor::default(), Instant::now());
-        cursor.start(now);
+        let (_, pass) = cursor.start(now);
         cursor.include(CommandId(7));
-        cursor.advance(CommandId(20), false);
+        cursor.advance(pass, Some(CommandId(20)), false);
         assert_eq!(cursor.ready_at(now), Some(now));
-        assert_eq!(cursor.start(now), CommandId(6));
+        assert_eq!(claim(&mut cursor, now, 7, false), 6);
         assert_eq!(cursor.ready_at(now), None);
+    }
+
+    #[test]
+    fn a_claim_that_began_before_a_move_back_does_not_undo_it() {
+        let (mut cursor, now) = (Cursor::default(), Instant::now());
+        claim(&mut cursor, now, 500, true);
+        let (_, earlier) = cursor.start(now);
+        cursor.rewind();
+        claim(&mut cursor, now, 40, true);
+        cursor.advance(earlier, Some(CommandId(505)), false);
+        assert_eq!((cursor.ready_at(now), cursor.start(now).0), (Some(now), CommandId(40)));
     }
 
     #[test]
     fn deferred_commands_do_not_keep_fresh_ones_waiting() {
         let (mut cursor, now) = (Cursor::default(), Instant::now());
-        cursor.advance(CommandId(140), true);
+        claim(&mut cursor, now, 140, true);
         cursor.note_deferral();
         cursor.rewind();
-        assert_eq!(cursor.start(now), CommandId(140));
-        cursor.advance(CommandId(150), true);
-        assert_eq!(cursor.start(now), CommandId(0));
+        assert_eq!([150, 10].map(|last| claim(&mut cursor, now, last, true)), [140, 0]);
     }
 
     #[test]
     fn retries_close_in_time_share_one_move_that_is_early_for_none() {
         let (mut cursor, now) = (Cursor::default(), Instant::now());
         let due = now + Duration::from_secs(1);
-        cursor.advance(CommandId(100), false);
+        claim(&mut cursor, now, 100, false);
         cursor.include_at(CommandId(9), due);
         cursor.include_at(CommandId(4), due + RETRY_GRAIN / 2);
-        assert_eq!(cursor.start(due), CommandId(100));
+        assert_eq!(claim(&mut cursor, due, 100, false), 100);
         assert_eq!(cursor.ready_at(due), Some(due + RETRY_GRAIN));
-        assert_eq!(cursor.start(due + RETRY_GRAIN), CommandId(3));
+        assert_eq!(claim(&mut cursor, due + RETRY_GRAIN, 9, false), 3);
         assert_eq!(cursor.ready_at(due), None);
     }
 }

@@ -10,6 +10,9 @@ use crate::{
     model::{Claim, ClaimRequest, Verdict, Wake},
 };
 
+/// The store works on one claim while the commands of the other are sent. A third gains nothing.
+const CLAIMS_AT_ONCE: usize = 2;
+
 impl Dispatcher {
     /// Starts all that is due, and returns when there will be more to start.
     pub(super) fn start_jobs(&mut self, now: Instant) -> Option<Instant> {
@@ -40,7 +43,7 @@ impl Dispatcher {
     }
 
     fn may_claim(&self) -> bool {
-        self.claiming.is_none() && !self.reporter.is_full()
+        self.claiming.len() < CLAIMS_AT_ONCE && !self.reporter.is_full()
     }
 
     fn start<F: Future<Output = Event> + Send + 'static>(&mut self, job: impl FnOnce(Arc<Context>) -> F) {
@@ -48,7 +51,7 @@ impl Dispatcher {
     }
 
     fn start_claim<F: Future<Output = Event> + Send + 'static>(&mut self, job: impl FnOnce(Arc<Context>) -> F) {
-        self.claiming = Some(Box::pin(job(self.context.clone())));
+        self.claiming.push(Box::pin(job(self.context.clone())));
     }
 
     fn poll(&mut self, now: Instant) {
@@ -78,10 +81,12 @@ impl Dispatcher {
     /// A claim that fails counts as empty, so the next poll tries again.
     fn claim(&mut self, id: LaneId, limit: usize, now: Instant) {
         let (lane, settings) = (&mut self.lanes[id], &self.context.settings.dispatch);
+        let (after, pass) = lane.cursor.start(now);
+        lane.reserved += limit;
         let request = ClaimRequest {
             service_id: lane.id,
             service: lane.service.clone(),
-            after: lane.cursor.start(now),
+            after,
             retries_until: lane.breaker.is_down().then(|| lane.cursor.highest()),
             limit,
             lock_for: settings.lock_timeout,
@@ -90,12 +95,13 @@ impl Dispatcher {
         };
         self.start_claim(|context| async move {
             let claims = context.noted("claim commands", context.providers.control.claim(&request).await);
-            Event::Claimed { lane: id, limit, claims: claims.unwrap_or_default() }
+            Event::Claimed { lane: id, pass, limit, claims: claims.unwrap_or_default() }
         });
     }
 
     fn claim_wakes(&mut self, lane: LaneId, limit: usize) {
         let service = self.lanes[lane].id;
+        self.lanes[lane].reserved += limit;
         self.start_claim(|context| async move {
             let wakes = context.providers.control.claim_wakes(service, limit).await;
             let wakes = context.noted("claim runnable instances", wakes).unwrap_or_default();

@@ -44,6 +44,8 @@ pub(super) struct Lane {
     pub metrics: Option<ServiceMetrics>,
     /// Commands in flight.
     pub commands: usize,
+    /// The slots kept for claims in flight.
+    pub reserved: usize,
     /// From when an instance may be runnable.
     wakes_at: Option<Instant>,
     /// The instances whose `run` is in flight.
@@ -68,6 +70,7 @@ impl Lane {
             probing: false,
             metrics: None,
             commands: 0,
+            reserved: 0,
             wakes_at: None,
             waking: HashSet::new(),
             suspects: VecDeque::new(),
@@ -86,7 +89,7 @@ impl Lane {
         [suspect, self.commands_ready_at(now), self.wakes_ready_at()].into_iter().flatten().min()
     }
 
-    /// Takes its turn, if it is ready. The slots are not held: the caller starts no other turn until this one's calls.
+    /// Takes its turn, if it is ready. The caller adds the slots of a claim to `reserved`.
     pub fn take_turn(&mut self, now: Instant) -> Option<Turn> {
         self.endpoint.as_ref()?;
         if self.may_send_suspect() {
@@ -133,7 +136,7 @@ impl Lane {
     }
 
     fn free(&self) -> usize {
-        self.slots.saturating_sub(self.commands + self.waking.len())
+        self.slots.saturating_sub(self.commands + self.waking.len() + self.reserved)
     }
 
     /// A `run` lasts as long as its step, so a quarter of the slots is kept for commands such as terminate.
@@ -142,7 +145,11 @@ impl Lane {
     }
 
     fn free_for_wakes(&self) -> usize {
-        if self.breaker.is_down() { 0 } else { self.free().min(self.wake_slots().saturating_sub(self.waking.len())) }
+        if self.breaker.is_down() {
+            0
+        } else {
+            self.free().min(self.wake_slots().saturating_sub(self.waking.len() + self.reserved))
+        }
     }
 
     fn may_send_suspect(&self) -> bool {

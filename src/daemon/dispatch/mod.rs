@@ -2,7 +2,7 @@
 //!
 //! One task owns all the state, so nothing here takes a lock. Whatever waits, a store call or a host's answer, is a job
 //! that ends in an [`Event`]. The loop starts the jobs whose time has come ([`jobs`]) and takes in their events
-//! ([`events`]). At most one claim and one report are in flight: a second of either gains nothing.
+//! ([`events`]). At most two claims and one report are in flight.
 
 mod breaker;
 mod cursor;
@@ -16,11 +16,7 @@ mod reporter;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use futures_util::{
-    FutureExt, StreamExt,
-    future::{BoxFuture, OptionFuture},
-    stream::FuturesUnordered,
-};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::{
     sync::{broadcast::error::RecvError, watch},
     time::{Instant, sleep_until},
@@ -44,8 +40,8 @@ pub(super) struct Dispatcher {
     service_poll: Poll,
     timer_poll: Poll,
     jobs: FuturesUnordered<BoxFuture<'static, Event>>,
-    /// The claim in flight. Claims follow one another, so each is sent before the calls of the one before.
-    claiming: Option<BoxFuture<'static, Event>>,
+    /// The claims in flight. They set the pace, so each is sent before the calls of the one before.
+    claiming: FuturesUnordered<BoxFuture<'static, Event>>,
     /// Commands and wakes in flight.
     calls: usize,
     draining: bool,
@@ -62,7 +58,7 @@ impl Dispatcher {
             service_poll: Poll::every(context.settings.dispatch.poll_interval),
             timer_poll: Poll::every(TIMER_POLL),
             jobs: FuturesUnordered::new(),
-            claiming: None,
+            claiming: FuturesUnordered::new(),
             calls: 0,
             draining: false,
             context,
@@ -90,10 +86,7 @@ impl Dispatcher {
             tokio::select! {
                 biased;
                 () = &mut stop, if !self.draining => self.draining = true,
-                Some(event) = OptionFuture::from(self.claiming.as_mut()) => {
-                    self.claiming = None;
-                    self.handle(event);
-                }
+                Some(event) = self.claiming.next() => self.handle(event),
                 signal = signals.recv(), if listening => match signal {
                     Ok(signal) => self.on_signal(signal),
                     Err(RecvError::Lagged(_)) => self.on_signal(Signal::Missed),
@@ -129,6 +122,6 @@ impl Dispatcher {
 
     /// A claim in flight is waited for: dropping it would leave its commands locked.
     fn is_drained(&self) -> bool {
-        self.draining && self.claiming.is_none() && self.calls == 0 && self.reporter.is_idle()
+        self.draining && self.claiming.is_empty() && self.calls == 0 && self.reporter.is_idle()
     }
 }
