@@ -1,5 +1,6 @@
 //! SQLite: the store for one server, in a file that its processes share, or in memory.
 
+mod bell;
 mod connection;
 mod file;
 mod memory;
@@ -76,7 +77,7 @@ impl Dialect for Sqlite {
 
     async fn publish(&self, db: &Database, topic: Topic, signals: &[Signal]) -> Result<()> {
         db.deliver(topic, signals);
-        if self.in_memory() { Ok(()) } else { signals::record(db, self.origin, topic, signals).await }
+        if self.in_memory() { Ok(()) } else { signals::record(db, self, topic, signals).await }
     }
 
     async fn listen(&self, topic: Topic, subscribers: &broadcast::Sender<Signal>) -> Result<()> {
@@ -84,6 +85,6 @@ impl Dialect for Sqlite {
             let _nobody = subscribers.send(Signal::Missed);
             return Ok(());
         }
-        signals::poll(self.connect(false).await?, self.origin, topic, subscribers).await
+        signals::listen(self, topic, subscribers).await
     }
 }

@@ -2,11 +2,16 @@
 
 use std::time::Duration;
 
-use tokio::sync::broadcast;
+use futures_util::future::OptionFuture;
+use tokio::{sync::broadcast, time::sleep};
 
+use super::{
+    Sqlite,
+    bell::{self, Bell},
+};
 use crate::{
     model::{Result, Signal, Topic},
-    provider::sql::db::{Connection, Database, Mode, Routine, arguments, json},
+    provider::sql::db::{Database, Dialect, Mode, Routine, arguments, json},
 };
 
 const RECORD: Routine = Routine {
@@ -16,25 +21,30 @@ const RECORD: Routine = Routine {
     ..Routine::PLAIN
 };
 
-pub(super) async fn record(db: &Database, origin: i64, topic: Topic, signals: &[Signal]) -> Result<()> {
-    db.call(Mode::Relaxed, &RECORD, arguments().bind(origin).bind(topic as i64).bind(json(&signals))).await.map(drop)
+/// A busy sender rings all the time, and is heard no more often than this.
+const BETWEEN_READS: Duration = Duration::from_millis(1);
+/// Covers for a sender that died before it rang, and for a user who has run out of inotify instances.
+const POLL: Duration = Duration::from_millis(100);
+
+pub(super) async fn record(db: &Database, store: &Sqlite, topic: Topic, signals: &[Signal]) -> Result<()> {
+    db.call(Mode::Relaxed, &RECORD, arguments().bind(store.origin).bind(topic as i64).bind(json(&signals))).await?;
+    let _polling_covers = bell::ring(store.options.get_filename());
+    Ok(())
 }
 
-pub(super) async fn poll(
-    mut reader: Box<dyn Connection>,
-    origin: i64,
-    topic: Topic,
-    subscribers: &broadcast::Sender<Signal>,
-) -> Result<()> {
-    // A sender waits for a lock's hand-over; an operator does not notice a few milliseconds more.
-    let interval = Duration::from_millis(if topic == Topic::Locks { 8 } else { 25 });
+pub(super) async fn listen(store: &Sqlite, topic: Topic, subscribers: &broadcast::Sender<Signal>) -> Result<()> {
+    let (mut reader, origin) = (store.connect(false).await?, store.origin);
+    let mut bell = Bell::of(store.options.get_filename()).ok();
     let mut seen: i64 = 0;
     for mut row in reader.fetch("SELECT coalesce(max(id), 0) FROM signals", &arguments()).await? {
         seen = row.take()?;
     }
     let _nobody = subscribers.send(Signal::Missed);
     loop {
-        tokio::time::sleep(interval).await;
+        tokio::select! {
+            Some(Ok(())) = OptionFuture::from(bell.as_mut().map(Bell::rung)) => {}
+            () = sleep(POLL) => {}
+        }
         let statement = "SELECT id, topic = $2 AND origin <> $3, signals FROM signals WHERE id > $1 ORDER BY id";
         for mut row in reader.fetch(statement, &arguments().bind(seen).bind(topic as i64).bind(origin)).await? {
             seen = row.take()?;
@@ -45,5 +55,6 @@ pub(super) async fn poll(
                 }
             }
         }
+        sleep(BETWEEN_READS).await;
     }
 }
