@@ -30,23 +30,19 @@ impl StepError {
     ///
     /// A timer or unfinished work has nobody to tell, so there it is a fault.
     pub fn reject(code: &str, message: impl Display) -> Self {
-        Self::Reject(failure(code, message))
+        Self::Reject(Failure::new(code, &message.to_string()))
     }
 
     /// Says that the step may work later. A timer or unfinished work is tried again after 1 s, doubling up to 60 s.
     /// A message is not kept: its sender gets [`SendError::Retry`].
     pub fn retry(code: &str, message: impl Display) -> Self {
-        Self::Retry(failure(code, message))
+        Self::Retry(Failure::new(code, &message.to_string()))
     }
 
     /// Stops the instance, with its last saved state, until an operator resumes, cancels or terminates it.
     pub fn fault(code: &str, message: impl Display) -> Self {
-        Self::Fault(failure(code, message))
+        Self::Fault(Failure::new(code, &message.to_string()))
     }
-}
-
-fn failure(code: &str, message: impl Display) -> Failure {
-    Failure::new(code, &message.to_string())
 }
 
 impl<E: std::error::Error> From<E> for StepError {
