@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::{
     errors::{classify, classify_at_connect, lost_to_a_rival},
-    routines::{self, INDEXED_PLANS, UNREAD_REPLY},
+    routines::{self, DURABLE, INDEXED_PLANS, UNREAD_REPLY},
 };
 use crate::{
     model::{Error, Result},
@@ -21,8 +21,6 @@ use crate::{
 
 /// A frozen process must not keep rows locked (F13).
 const FROZEN: &str = "SET LOCAL idle_in_transaction_session_timeout = '3s';";
-/// Always true. A server, database or role may have asynchronous commits as its default; any stricter one stays.
-const DURABLE: &str = "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) = 'on' ELSE true END";
 /// Otherwise a scan whose caller has gone runs to its end, beside those that follow. Only some servers can check.
 const ABANDONED: &str = "set_config('client_connection_check_interval', '1s', true)
                          WHERE version() LIKE '%linux%' AND current_setting('server_version_num')::int >= 140000";
@@ -33,8 +31,7 @@ type Bound = Query<'static, sqlx::Postgres, PgArguments>;
 
 pub(super) struct PostgresConnection {
     inner: PgConnection,
-    /// By the routine's name, and whether the call is a durable transaction of its own.
-    invocations: HashMap<(&'static str, bool), Arc<str>>,
+    invocations: HashMap<&'static str, Arc<str>>,
 }
 
 impl PostgresConnection {
@@ -49,7 +46,7 @@ impl PostgresConnection {
 pub(super) async fn check_primary(connection: impl PgExecutor<'_>) -> Result<()> {
     let read_only =
         connection.fetch_one("SHOW transaction_read_only").await.and_then(|row| row.try_get::<String, _>(0));
-    if read_only.map_err(classify)? == "on" {
+    if read_only.map_err(|error| Error::unavailable(classify(error).message))? == "on" {
         return Err(Error::unavailable("the server is read-only; wfms needs the primary"));
     }
     Ok(())
@@ -64,7 +61,7 @@ impl Connection for PostgresConnection {
         };
         let script = match mode {
             Mode::Read => indexed(),
-            Mode::Write => format!("{} SELECT {DURABLE}; SELECT {UNREAD_REPLY}", indexed()),
+            Mode::Write => format!("{} SELECT {DURABLE}, {UNREAD_REPLY}", indexed()),
             Mode::Relaxed => format!("{} SET LOCAL synchronous_commit = off; SELECT {UNREAD_REPLY}", indexed()),
             Mode::Scan => format!(
                 "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
@@ -97,15 +94,10 @@ impl Connection for PostgresConnection {
     }
 
     async fn call(&mut self, routine: &Routine, arguments: &Arguments<'_>, alone: Option<Mode>) -> Result<Vec<Row>> {
-        let durable = alone == Some(Mode::Write);
-        let write = || match durable {
-            // As a subquery it runs once, however many rows there are.
-            true => format!("{} WHERE (SELECT {DURABLE})", routines::invocation(routine)).into(),
-            false => routines::invocation(routine).into(),
-        };
-        let text = self.invocations.entry((routine.name, durable)).or_insert_with(write).clone();
+        let text = self.invocations.entry(routine.name).or_insert_with(|| routines::invocation(routine).into()).clone();
+        let durable = alone.filter(|mode| mode.writes()).map(|mode| mode != Mode::Relaxed);
         loop {
-            let query = bind(sqlx::query(AssertSqlSafe(text.clone())), arguments).bind(alone == Some(Mode::Relaxed));
+            let query = bind(sqlx::query(AssertSqlSafe(text.clone())), arguments).bind(durable);
             match query.fetch_all(&mut self.inner).await {
                 // It has been rolled back, and its rival has gone ahead.
                 Err(error) if alone.is_some() && lost_to_a_rival(&error) => {}

@@ -45,8 +45,10 @@ pub(super) fn classify(error: sqlx::Error) -> Error {
         // PgBouncer gives every refusal the same state.
         (_, "08P01") if message.contains("authentication failed") => Code::Unauthorized,
         (_, "08P01") if message.contains("no such database") => Code::Invalid,
-        // Connection, rollback, resources, operator and system; then read-only (F3), idle or open too long, and lock timeout.
-        ("08" | "40" | "53" | "57" | "58", _) | (_, "25006" | "25P03" | "25P04" | "55P03") => Code::Unavailable,
+        // Rolled back for a rival, or out of time for a lock or for the statement.
+        ("40", _) | (_, "55P03" | "57014") => Code::Busy,
+        // Connection, resources, operator and system; then read-only (F3), and idle or open too long.
+        ("08" | "53" | "57" | "58", _) | (_, "25006" | "25P03" | "25P04") => Code::Unavailable,
         ("28", _) => Code::Unauthorized,
         (_, "42501") => Code::Forbidden,
         ("22" | "23" | "3D", _) => Code::Invalid,

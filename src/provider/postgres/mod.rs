@@ -36,10 +36,6 @@ const NOTIFY: Routine = Routine {
     ..Routine::PLAIN
 };
 
-/// A database that publishes all its tables refuses to update one without a key, and every takeover updates this one.
-/// It changes nothing for any release, so it needs no version of its own.
-const REPLICA_IDENTITY: (&str, &str) = ("replica identity", "ALTER TABLE wfms.wfms_meta REPLICA IDENTITY FULL");
-
 /// Opens `postgres://` URLs.
 pub(super) struct PostgresFactory;
 
@@ -71,13 +67,14 @@ impl Dialect for Postgres {
         Schema {
             objects: "SELECT relname::text FROM pg_class WHERE relname = 'wfms_meta' AND relnamespace = to_regnamespace('wfms')
                       UNION ALL
-                      SELECT 'replica identity' FROM pg_class
-                      WHERE relname = 'wfms_meta' AND relnamespace = to_regnamespace('wfms') AND relreplident = 'f'
-                      UNION ALL
                       SELECT proname::text FROM pg_proc WHERE proname LIKE 'wfms\\_%' AND pronamespace = to_regnamespace('wfms')",
             migrations: &[include_str!("schema-1.sql")],
-            routines: routines.chain([(REPLICA_IDENTITY.0.into(), REPLICA_IDENTITY.1.into())]).collect(),
+            routines: routines.collect(),
         }
+    }
+
+    fn announces(&self) -> bool {
+        true
     }
 
     async fn publish(&self, db: &Database, topic: Topic, signals: &[Signal]) -> Result<()> {

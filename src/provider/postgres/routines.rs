@@ -5,7 +5,11 @@
 
 use std::fmt::Write;
 
-use crate::provider::sql::db::{Routine, columns};
+use super::listener::channel;
+use crate::{
+    model::Topic,
+    provider::sql::db::{Routine, columns},
+};
 
 /// With these, the only plan left for the shared SQL is the one that it was written for.
 pub(super) const INDEXED_PLANS: &[&str] = &[
@@ -21,7 +25,12 @@ pub(super) const INDEXED_PLANS: &[&str] = &[
 
 /// Ends a transaction whose client has stopped reading in the middle of a reply, and would keep its rows locked for
 /// ever: no other timeout covers that (F1, F13). Other systems lack the option, and would log each attempt to set it.
-pub(super) const UNREAD_REPLY: &str = "set_config('tcp_user_timeout', '5s', true) WHERE version() LIKE '%linux%'";
+pub(super) const UNREAD_REPLY: &str =
+    "CASE WHEN version() LIKE '%linux%' THEN set_config('tcp_user_timeout', '5s', true) END";
+
+/// A server, database or role may have asynchronous commits as its default. Any stricter one stays.
+pub(super) const DURABLE: &str =
+    "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END";
 
 /// A statement, preceded by its batch, whose columns are bound as arrays after `parameters` others.
 pub(super) fn statement(shared: &str, parameters: usize, batch: Option<&str>) -> String {
@@ -54,12 +63,13 @@ fn list<T: AsRef<str>>(items: impl Iterator<Item = T>) -> String {
     )
 }
 
-/// The function's name, and the script that creates it. Its last argument asks for an asynchronous commit.
+/// The function's name, and the script that creates it. Its last argument says whether the commit must be
+/// synchronous, or is NULL to leave that as it is.
 pub(super) fn definition(routine: &Routine) -> (String, String) {
     let parameters = columns(routine.parameters).count();
     let scalars = columns(routine.parameters).map(|(_, kind)| kind.to_owned());
     let arrays = columns(routine.batch).map(|(_, kind)| format!("{kind}[]"));
-    let signature = list(scalars.chain(arrays).chain(["relaxed boolean".to_owned()]));
+    let signature = list(scalars.chain(arrays).chain(["durable boolean".to_owned()]));
     let outputs = list(columns(routine.returns).map(|(name, kind)| format!("out_{name} {kind}")));
     let settings: String = INDEXED_PLANS.iter().map(|setting| format!("SET {setting}\n")).collect();
 
@@ -74,11 +84,18 @@ pub(super) fn definition(routine: &Routine) -> (String, String) {
     let tables = list(batch.into_iter().chain([changed]).chain(followers));
     let results = list(columns(routine.returns).map(|(name, kind)| format!("changed.{name}::{kind}")));
 
+    let announcing = match routine.announcement {
+        "" => String::new(),
+        signals => format!(" WHERE pg_notify('{}', {signals}) IS NOT NULL", channel(Topic::Queue)),
+    };
+
+    // Assignments, because PERFORM would start an executor for each.
     let text = format!(
-        "({signature}) RETURNS TABLE ({outputs}) LANGUAGE plpgsql\n{settings}AS $body$\nBEGIN\n\
-         IF relaxed THEN PERFORM set_config('synchronous_commit', 'off', true); END IF;\n\
-         PERFORM {UNREAD_REPLY};\n\
-         RETURN QUERY WITH {tables}\nSELECT {results} FROM changed;\nEND $body$"
+        "({signature}) RETURNS TABLE ({outputs}) LANGUAGE plpgsql\n{settings}AS $body$\nDECLARE ignored text;\nBEGIN\n\
+         IF durable THEN ignored := {DURABLE};\n\
+         ELSIF NOT durable THEN ignored := set_config('synchronous_commit', 'off', true); END IF;\n\
+         ignored := {UNREAD_REPLY};\n\
+         RETURN QUERY WITH {tables}\nSELECT {results} FROM changed{announcing};\nEND $body$"
     );
     let name = format!("wfms_{}_{:016x}", routine.name, xxhash_rust::xxh3::xxh3_64(text.as_bytes()));
     (name.clone(), format!("CREATE FUNCTION wfms.{name}{text}"))

@@ -1,6 +1,9 @@
 -- Times are microseconds since 1970 and flags are 0 or 1, as on SQLite. There are no foreign keys: each costs a lookup
 -- per row on the hot paths, and deleting an instance removes its other rows in the same transaction.
 
+-- An index that has an id further in says `WHERE first_column IS NOT NULL`, which leaves out no row. Without that, a
+-- plan made while the table is small may look ids up by reading the whole of that index, and is kept when it grows (F8).
+
 -- CREATE SCHEMA IF NOT EXISTS would need the right to create one even where an administrator already has.
 DO $$ BEGIN
     IF to_regnamespace('wfms') IS NULL THEN CREATE SCHEMA wfms; END IF;
@@ -22,6 +25,8 @@ CREATE TABLE wfms.wfms_meta (
     oldest_release text   NOT NULL,
     takeovers      bigint NOT NULL
 );
+-- A database that publishes all its tables refuses to update one that has no key.
+ALTER TABLE wfms.wfms_meta REPLICA IDENTITY FULL;
 INSERT INTO wfms.wfms_meta VALUES (1, 1, '0.1.0', 0);
 
 CREATE TABLE wfms.services (
@@ -81,10 +86,18 @@ CREATE TABLE wfms.instances (
     -- Text, not jsonb: it comes back byte for byte.
     state        text NOT NULL
 ) WITH (fillfactor = 60);
-CREATE INDEX instances_by_age ON wfms.instances (created_at, id);
-CREATE INDEX instances_by_status ON wfms.instances (status, created_at, id);
-CREATE INDEX instances_by_service ON wfms.instances (service_id, status, created_at, id);
+CREATE INDEX instances_by_age ON wfms.instances (created_at, id) WHERE created_at IS NOT NULL;
+CREATE INDEX instances_by_status ON wfms.instances (status, created_at, id) WHERE status IS NOT NULL;
+CREATE INDEX instances_by_service ON wfms.instances (service_id, status, created_at, id) WHERE service_id IS NOT NULL;
 CREATE INDEX instances_to_wake ON wfms.instances (service_id, wake_at) WHERE wake_at IS NOT NULL;
+
+-- Counting each range of the index takes half the time of grouping its entries. Kept counts would be rows that every
+-- host waits for.
+CREATE VIEW wfms.tallies AS
+    SELECT services.id AS service_id, statuses.status COLLATE "C" AS status,
+           (SELECT count(*) FROM wfms.instances WHERE service_id = services.id AND status = statuses.status) AS n
+    FROM wfms.services
+    CROSS JOIN unnest('{active, idle, suspended, faulted, completed, canceled, terminated}'::text[]) statuses (status);
 
 -- The default compression is several times slower, but not every server has this one.
 DO $$ BEGIN
@@ -122,7 +135,7 @@ CREATE TABLE wfms.properties (
     value       text COLLATE "C" NOT NULL,
     PRIMARY KEY (instance_id, name)
 );
-CREATE INDEX properties_by_value ON wfms.properties (name, value, created_at, instance_id);
+CREATE INDEX properties_by_value ON wfms.properties (name, value, created_at, instance_id) WHERE name IS NOT NULL;
 
 -- A ring of slots per instance: a new reply overwrites the oldest.
 CREATE TABLE wfms.replies (
@@ -169,7 +182,7 @@ CREATE TABLE wfms.errors (
     message         text   NOT NULL,
     machine         text   NOT NULL
 );
-CREATE INDEX errors_by_age ON wfms.errors (last_attempt_at, instance_id);
+CREATE INDEX errors_by_age ON wfms.errors (last_attempt_at, instance_id) WHERE last_attempt_at IS NOT NULL;
 
 CREATE TABLE wfms.history (
     instance_id uuid   NOT NULL,
@@ -183,7 +196,7 @@ CREATE TABLE wfms.history (
     reason      text,
     PRIMARY KEY (instance_id, id)
 );
-CREATE INDEX history_by_age ON wfms.history (ended_at, id);
+CREATE INDEX history_by_age ON wfms.history (ended_at, id) WHERE ended_at IS NOT NULL;
 CREATE INDEX history_by_bulk ON wfms.history (bulk_id, outcome) WHERE bulk_id IS NOT NULL;
 
 -- The outcomes of a bulk action's commands are counted in the history, until retention moves them here.

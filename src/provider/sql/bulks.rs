@@ -1,19 +1,21 @@
 //! The provider of actions on a filter. Each step takes up the next instances and moves the recorded position.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{
     SqlStore, counts,
-    db::{Database, Mode, Row, arguments, decode, json},
+    db::{Database, Mode, Row, Transaction, arguments, decode, json},
+    enqueue::{self, Locked},
+    filter::Selection,
     listing, operate,
 };
 use crate::{
     model::{
         Bulk, BulkId, BulkState, Code, Cursor, Error, Filter, InstanceId, NewBulk, Operation, Page, PageRequest, Rate,
-        Receipt, Request, Result, Timestamp,
+        Receipt, Request, Result, Status, Timestamp,
     },
     provider::{Advance, Bulks},
 };
@@ -145,15 +147,17 @@ async fn step(db: &Database, id: BulkId, turn: &mut Row) -> Result<Advance> {
     let allowed = bulk.limit.map_or(u64::MAX, |limit| limit.saturating_sub(taken));
     let page = PageRequest { limit: allowed.min(chunk as u64) as usize, after: Some(position.parse()?) };
     let places = next_places(db, &bulk.filter, page).await?;
-    let instances: Vec<_> = places.items.iter().map(listing::instance_at).collect();
-    let next = places.next.filter(|_| (instances.len() as u64) < allowed);
+    let mut instances: Vec<_> = places.items.iter().map(listing::instance_at).collect();
 
     let mut transaction = db.begin(Mode::Write).await?;
     let statement = "SELECT 1 FROM bulks WHERE id = $1 AND position = $2 AND ended_at IS NULL FOR UPDATE";
     if transaction.fetch_one(statement, arguments().bind(id).bind(&position)).await?.is_none() {
         return Ok(Advance::Again(Duration::ZERO));
     }
-    let (results, signals) = operate::operate(&mut transaction, &bulk.request, &instances, Some(id)).await?;
+    let locked = enqueue::lock_instances(&mut transaction, &instances).await?;
+    keep_matching(&mut transaction, &bulk.filter, &mut instances, &locked).await?;
+    let next = places.next.filter(|_| (instances.len() as u64) < allowed);
+    let (results, signals) = operate::operate(&mut transaction, &bulk.request, &instances, &locked, Some(id)).await?;
     let refused = results.iter().filter(|result| result.is_err()).count();
     let done_here = results.iter().flatten().filter(|receipt| !matches!(receipt, Receipt::Queued { .. })).count();
     let statement = "UPDATE bulks
@@ -170,6 +174,28 @@ async fn step(db: &Database, id: BulkId, turn: &mut Row) -> Result<Advance> {
     transaction.commit().await?;
     db.signal(signals).await;
     Ok(if next.is_some() { Advance::Again(wait) } else { Advance::Finished })
+}
+
+/// Drops the instances that have stopped matching since the search. Those that stay are locked, and cannot.
+async fn keep_matching(
+    transaction: &mut Transaction<'_>,
+    filter: &Filter,
+    instances: &mut Vec<InstanceId>,
+    locked: &Locked,
+) -> Result<()> {
+    let wanted = |(status, _): &(Status, _)| filter.status.is_empty() || filter.status.contains(status);
+    instances.retain(|instance| locked.get(instance).is_some_and(wanted));
+    let selection = Selection::of(transaction, filter).await?;
+    if !selection.tests.is_empty() {
+        let (tables, condition) = (selection.tables, selection.condition_for(&[], None));
+        let statement = format!(
+            "SELECT b.id FROM batch b WHERE (SELECT 1 FROM {tables} WHERE instances.id = b.id AND {condition}) IS NOT NULL"
+        );
+        let rows = transaction.fetch(&statement, selection.arguments.ids(instances.iter().copied())).await?;
+        let matching: HashSet<InstanceId> = decode(rows, |row| row.take())?;
+        instances.retain(|instance| matching.contains(instance));
+    }
+    Ok(())
 }
 
 async fn withdraw_commands(db: &Database, id: BulkId) -> Result<()> {

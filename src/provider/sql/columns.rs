@@ -179,6 +179,11 @@ macro_rules! wanted {
     };
 }
 
+/// A test that every time passes. PostgreSQL may use an index by age only if the query tests that time on its own.
+pub(super) fn any_time(column: &str) -> String {
+    format!("{column} >= -{}", i64::MAX)
+}
+
 /// The statuses in a list for `IN`.
 pub(super) fn status_list(statuses: &[crate::model::Status]) -> String {
     statuses.iter().map(|status| format!("'{status}'")).collect::<Vec<_>>().join(", ")

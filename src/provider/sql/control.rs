@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::{
     SqlStore, claims,
     db::{Mode, arguments, decode, json},
-    enqueue::Order,
+    enqueue::{self, Order},
     operate, wakes,
 };
 use crate::{
@@ -31,7 +31,8 @@ impl Control for SqlStore {
             }
         } else {
             let mut transaction = self.db.begin(Mode::Write).await?;
-            let done = operate::operate(&mut transaction, request, instances, None).await?;
+            let locked = enqueue::lock_instances(&mut transaction, instances).await?;
+            let done = operate::operate(&mut transaction, request, instances, &locked, None).await?;
             transaction.commit().await?;
             done
         };

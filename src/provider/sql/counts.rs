@@ -6,13 +6,13 @@ use super::{
     db::{Database, Mode, Row, decode},
     filter::Selection,
 };
-use crate::model::{Field, Filter, Group, Result, Status};
+use crate::model::{Field, Filter, Group, Result};
 
 /// The query counts by service id first, and only then looks up the few names.
 pub(super) async fn count(db: &Database, filter: &Filter, by: &[Field], limit: Option<usize>) -> Result<Vec<Group>> {
     let mut transaction = db.begin(Mode::Scan).await?;
     let mut selection = Selection::of(&mut transaction, filter).await?;
-    let ranges =
+    let tallied =
         by.iter().all(|field| matches!(field, Field::Site | Field::Path | Field::Status)) && selection.tests.is_empty();
     let condition = selection.condition_for(selection.statuses, selection.services.as_deref());
     let mut query = Grouping::default();
@@ -20,8 +20,8 @@ pub(super) async fn count(db: &Database, filter: &Filter, by: &[Field], limit: O
         query.add(field, &mut selection);
     }
     let limit = selection.arguments.placeholder(limit.filter(|_| !by.is_empty()).unwrap_or(usize::MAX));
-    let statement = match ranges && !by.is_empty() {
-        true => query.statement(&index_ranges(&condition), "sum(instances.n)", "true", &limit),
+    let statement = match tallied && !by.is_empty() {
+        true => query.statement("tallies instances", "sum(instances.n)", &condition, &limit),
         false => query.statement(selection.tables, "count(*)", &condition, &limit),
     };
     let rows = transaction.fetch(&statement, selection.arguments).await?;
@@ -33,21 +33,6 @@ pub(super) async fn count(db: &Database, filter: &Filter, by: &[Field], limit: O
             count,
         })
     })
-}
-
-/// A stand-in for `instances` with one row, and its count `n`, for each service and status.
-///
-/// Counting each such range of the index takes half the time of grouping its entries.
-fn index_ranges(condition: &str) -> String {
-    let statuses: Vec<_> =
-        Status::ALL.iter().map(|status| format!("SELECT '{status}' COLLATE \"C\" AS status")).collect();
-    format!(
-        "(SELECT service_id, status,
-                 (SELECT count(*) FROM instances i WHERE i.service_id = instances.service_id AND i.status = instances.status) AS n
-          FROM (SELECT services.id AS service_id, status FROM services CROSS JOIN ({}) statuses) instances
-          WHERE {condition}) instances",
-        statuses.join(" UNION ALL ")
-    )
 }
 
 #[derive(Default)]

@@ -15,14 +15,17 @@ use crate::model::{
     Signal, Status, Timestamp,
 };
 
-/// Queues the commands that meet no obstacle. The row lock keeps a delete from leaving a command behind.
+/// Queues the commands that meet no obstacle. The row lock keeps a delete from leaving a command behind, and `IS FALSE`
+/// keeps the planner off the index by status. A command that is just failing counts as an obstacle, since this
+/// statement's snapshot could not clear the error that it leaves (Q7).
 pub(super) const ENQUEUE: Routine = Routine {
     name: "enqueue",
-    batch: "instance_id uuid, action text, actor text, reason text, bulk_id bigint",
-    statement: "INSERT INTO commands (service_id, instance_id, action, actor, reason, bulk_id, queued_at)
-                SELECT instances.service_id, b.instance_id, b.action, b.actor, b.reason, b.bulk_id, clock()
+    batch: "instance_id uuid, action text, actor text, reason text, bulk_id bigint, service_id bigint",
+    statement: "INSERT INTO commands (instance_id, action, actor, reason, bulk_id, service_id, queued_at)
+                SELECT b.instance_id, b.action, b.actor, b.reason, b.bulk_id, instances.service_id, clock()
                 FROM batch b CROSS JOIN instances
-                WHERE instances.id == b.instance_id AND instances.status NOT IN ('completed', 'canceled', 'terminated')
+                WHERE instances.id == b.instance_id AND (instances.status IN ('completed', 'canceled', 'terminated')) IS FALSE
+                  AND (SELECT id FROM commands WHERE commands.instance_id = b.instance_id) IS NULL
                 FOR KEY SHARE OF instances
                 ON CONFLICT (instance_id) DO NOTHING
                 RETURNING instance_id, id, service_id, queued_at",
@@ -30,6 +33,19 @@ pub(super) const ENQUEUE: Routine = Routine {
     followers: &["DELETE FROM errors WHERE instance_id = ANY (ARRAY(SELECT c.instance_id FROM changed c))"],
     ..Routine::PLAIN
 };
+
+/// Queues commands that have been admitted under their instances' locks, in half the time.
+pub(super) const ENQUEUE_ADMITTED: Routine = Routine {
+    name: "enqueue_admitted",
+    statement: "INSERT INTO commands (instance_id, action, actor, reason, bulk_id, service_id, queued_at)
+                SELECT batch.*, clock() FROM batch
+                RETURNING instance_id, id, service_id, queued_at",
+    ..ENQUEUE
+};
+
+/// Saves the round trip of a signal. It is for lone commands only, since commits that notify go one at a time.
+pub(super) const ENQUEUE_ALOUD: Routine =
+    Routine { name: "enqueue_aloud", announcement: r#"'[{"queued":[' || service_id || ',' || id || ']}]'"#, ..ENQUEUE };
 
 /// A command to queue.
 pub(super) struct Order {
@@ -42,7 +58,8 @@ pub(super) struct Order {
 /// A command that has been queued.
 pub(super) struct Enqueued {
     pub(super) receipt: Receipt,
-    pub(super) place: (ServiceId, CommandId),
+    /// Its place in the queue, unless daemons have been told of that.
+    pub(super) unannounced: Option<(ServiceId, CommandId)>,
 }
 
 /// For each service, the signal that names its first command among these.
@@ -60,7 +77,10 @@ pub(super) async fn enqueue(db: &Database, orders: &[Order]) -> Result<Vec<Resul
     let mut turn = round.turn();
     // Rows are locked by ascending id. These orders came at the same time, so they have no order to keep.
     turn.sort_by_key(|&place| orders[place].instance);
-    round.take_in(&turn, db.call(Mode::Write, &ENQUEUE, round.rows(&turn)).await?)?;
+    let aloud = orders.len() == 1 && db.announces();
+    let rows =
+        db.call(Mode::Write, if aloud { &ENQUEUE_ALOUD } else { &ENQUEUE }, round.rows(&turn, &Locked::new())).await?;
+    round.take_in(&turn, rows, aloud)?;
     if round.turn().is_empty() {
         return Ok(round.results());
     }
@@ -68,7 +88,9 @@ pub(super) async fn enqueue(db: &Database, orders: &[Order]) -> Result<Vec<Resul
     let open: Vec<_> = (0..orders.len()).filter(|&place| round.results[place].is_none()).collect();
     let rest = async {
         let mut transaction = db.begin(Mode::Write).await?;
-        round.finish(&mut transaction).await?;
+        let instances: Vec<_> = open.iter().map(|&place| orders[place].instance).collect();
+        let locked = lock_instances(&mut transaction, &instances).await?;
+        round.finish(&mut transaction, &locked).await?;
         transaction.commit().await
     };
     if let Err(error) = rest.await {
@@ -77,10 +99,14 @@ pub(super) async fn enqueue(db: &Database, orders: &[Order]) -> Result<Vec<Resul
     Ok(round.results())
 }
 
-/// The same, in the caller's transaction.
-pub(super) async fn enqueue_in(transaction: &mut Transaction<'_>, orders: &[Order]) -> Result<Vec<Result<Enqueued>>> {
+/// The same, in the caller's transaction, which has locked the instances.
+pub(super) async fn enqueue_in(
+    transaction: &mut Transaction<'_>,
+    orders: &[Order],
+    locked: &Locked,
+) -> Result<Vec<Result<Enqueued>>> {
     let mut round = Round::new(orders);
-    round.finish(transaction).await?;
+    round.finish(transaction, locked).await?;
     Ok(round.results())
 }
 
@@ -98,14 +124,15 @@ pub(super) async fn lock_commands(
     decode(rows, |row| columns::command(row).map(|command| (command.instance, command)))
 }
 
-/// The statuses of those instances that exist. They are locked, by ascending id, until the transaction ends.
-pub(super) async fn statuses(
-    transaction: &mut Transaction<'_>,
-    instances: &[InstanceId],
-) -> Result<HashMap<InstanceId, Status>> {
-    let statement = "SELECT id, status FROM instances WHERE id = ANY (ARRAY(SELECT id FROM batch)) FOR UPDATE";
+/// The statuses and services of those instances that exist and that a transaction has locked.
+pub(super) type Locked = HashMap<InstanceId, (Status, ServiceId)>;
+
+/// Locks by ascending id. Until the transaction ends, nobody else can change them or give them a command.
+pub(super) async fn lock_instances(transaction: &mut Transaction<'_>, instances: &[InstanceId]) -> Result<Locked> {
+    let statement =
+        "SELECT id, status, service_id FROM instances WHERE id = ANY (ARRAY(SELECT id FROM batch)) FOR UPDATE";
     decode(transaction.fetch(statement, arguments().ids(instances.iter().copied())).await?, |row| {
-        Ok((row.take()?, row.take()?))
+        Ok((row.take()?, (row.take()?, row.take()?)))
     })
 }
 
@@ -129,7 +156,7 @@ impl<'a> Round<'a> {
             .collect()
     }
 
-    fn rows(&self, turn: &[usize]) -> Arguments<'a> {
+    fn rows(&self, turn: &[usize], locked: &Locked) -> Arguments<'a> {
         let rows = turn.iter().map(|&place| {
             let Order { instance, action, request, bulk } = &self.orders[place];
             [
@@ -138,12 +165,13 @@ impl<'a> Round<'a> {
                 (&request.actor).into(),
                 request.reason.as_ref().into(),
                 (*bulk).into(),
+                locked.get(instance).map(|&(_, service)| service).into(),
             ]
         });
         arguments().batch(ENQUEUE.batch, rows)
     }
 
-    fn take_in(&mut self, turn: &[usize], rows: Vec<Row>) -> Result<()> {
+    fn take_in(&mut self, turn: &[usize], rows: Vec<Row>, announced: bool) -> Result<()> {
         let queued: HashMap<InstanceId, (CommandId, ServiceId, Timestamp)> =
             decode(rows, |row| Ok((row.take()?, (row.take()?, row.take()?, row.take()?))))?;
         for &place in turn {
@@ -164,40 +192,37 @@ impl<'a> Round<'a> {
                 deferred: None,
             };
             let receipt = Receipt::Queued { command, replaced: self.replaced.remove(&place) };
-            self.results[place] = Some(Ok(Enqueued { receipt, place: (service, id) }));
+            self.results[place] = Some(Ok(Enqueued { receipt, unannounced: (!announced).then_some((service, id)) }));
         }
         Ok(())
     }
 
-    async fn finish(&mut self, transaction: &mut Transaction<'_>) -> Result<()> {
-        // Without these locks, two callers would each insert some commands and then wait for the other's.
-        let instances: Vec<_> = self.turn().into_iter().map(|place| self.orders[place].instance).collect();
-        let statuses = statuses(transaction, &instances).await?;
+    async fn finish(&mut self, transaction: &mut Transaction<'_>, locked: &Locked) -> Result<()> {
         loop {
             let turn = self.turn();
             if turn.is_empty() {
                 return Ok(());
             }
-            self.take_in(&turn, transaction.call(&ENQUEUE, self.rows(&turn)).await?)?;
-            let blocked: Vec<_> = turn.into_iter().filter(|&place| self.results[place].is_none()).collect();
-            self.refuse_or_make_room(transaction, &statuses, blocked).await?;
+            let admitted = self.admit(transaction, locked, turn).await?;
+            self.take_in(&admitted, transaction.call(&ENQUEUE_ADMITTED, self.rows(&admitted, locked)).await?, false)?;
         }
     }
 
-    async fn refuse_or_make_room(
+    /// Refuses some orders, makes room for the others, and returns those.
+    async fn admit(
         &mut self,
         transaction: &mut Transaction<'_>,
-        statuses: &HashMap<InstanceId, Status>,
-        blocked: Vec<usize>,
-    ) -> Result<()> {
-        let instances: Vec<_> = blocked.iter().map(|&place| self.orders[place].instance).collect();
+        locked: &Locked,
+        mut turn: Vec<usize>,
+    ) -> Result<Vec<usize>> {
+        let instances: Vec<_> = turn.iter().map(|&place| self.orders[place].instance).collect();
         let mut commands = lock_commands(transaction, &instances).await?;
         let mut replacing = Vec::new();
-        for place in blocked {
+        for &place in &turn {
             let Order { instance, ref request, .. } = self.orders[place];
             let existing = commands.remove(&instance);
-            let status = statuses.get(&instance).ok_or_else(|| Error::no_instance(instance));
-            match (status.and_then(|&status| request.admit(instance, status, existing.as_ref())), existing) {
+            let found = locked.get(&instance).ok_or_else(|| Error::no_instance(instance));
+            match (found.and_then(|&(status, _)| request.admit(instance, status, existing.as_ref())), existing) {
                 (Err(refusal), _) => self.results[place] = Some(Err(refusal)),
                 (Ok(()), Some(existing)) => {
                     replacing.push((instance, existing.id));
@@ -206,10 +231,22 @@ impl<'a> Round<'a> {
                 (Ok(()), None) => {}
             }
         }
-        logs::end(transaction, Outcome::Replaced, &replacing).await.map(drop)
+        logs::end(transaction, Outcome::Replaced, &replacing).await?;
+        turn.retain(|&place| self.results[place].is_none());
+        Ok(turn)
     }
 
     fn results(self) -> Vec<Result<Enqueued>> {
         self.results.into_iter().flatten().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_path_leaves_out_the_finished_statuses() {
+        assert!(ENQUEUE.statement.contains(&format!("IN ({})", columns::status_list(Status::FINISHED))));
     }
 }

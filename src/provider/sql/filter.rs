@@ -1,18 +1,24 @@
 //! Turns a filter into SQL. Users' text is always bound, never written into the statement.
 
+use std::time::Duration;
+
 use super::{
     columns::{status_list, unheld},
     db::{Arguments, Transaction, Value, arguments, decode},
 };
-use crate::model::{Comparison, Condition, Filter, Result, ServiceId, Status, site_key};
+use crate::model::{Comparison, Condition, Filter, Result, ServiceId, Status, doubling_backoff, site_key};
+
+/// PostgreSQL makes a join of each bare `EXISTS`, and takes seconds to plan a hundred.
+const MOST_JOINS: usize = 4;
 
 /// Whether the row in `instances` has been runnable for longer than the placeholder says.
 ///
 /// A wake is never put off by more than its longest backoff, so the index on `wake_at` finds them all.
 pub(super) fn overdue(after: &str) -> String {
+    let latest = (doubling_backoff(u32::MAX) + Duration::from_secs(1)).as_micros();
     format!(
-        concat!("instances.wake_at <= clock() + 61000000 AND instances.due_at < clock() - {} AND ", unheld!("clock()")),
-        after
+        concat!("instances.wake_at <= clock() + {} AND instances.due_at < clock() - {} AND ", unheld!("clock()")),
+        latest, after
     )
 }
 
@@ -115,9 +121,10 @@ impl<'a> Selection<'a> {
                 format!("p.number IS NULL AND p.value {sign} {}", self.arguments.placeholder(&condition.value))
             }
         };
-        self.tests.push(format!(
+        let exists = format!(
             "EXISTS (SELECT 1 FROM properties p WHERE p.instance_id = instances.id AND p.name = {name} AND {test})"
-        ));
+        );
+        self.tests.push(if self.tests.len() < MOST_JOINS { exists } else { format!("({exists}) IS TRUE") });
     }
 
     /// `1.50` is the number 1.5, and also the string "1.50".

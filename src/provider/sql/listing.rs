@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use uuid::Uuid;
 
 use super::{
-    columns::{self, instance_columns},
+    columns::{self, any_time, instance_columns},
     db::{Database, Mode, Transaction, arguments, decode},
     filter::Selection,
 };
@@ -28,6 +28,7 @@ pub(super) async fn places(
 ) -> Result<Page<Cursor>> {
     let mut selection = Selection::of(transaction, filter).await?;
     let (time, id) = selection.order;
+    selection.tests.push(any_time(time));
     if let Some(after) = page.after {
         let (after_time, after_id) =
             (selection.arguments.placeholder(after.major), selection.arguments.placeholder(instance_at(&after)));

@@ -21,6 +21,7 @@ pub(super) const END: Routine = Routine {
          SELECT c.id, c.instance_id, c.queued_at, c.bulk_id, c.action, c.actor, c.reason, $1, clock() FROM changed c",
         "DELETE FROM errors WHERE $1 = 'applied' AND instance_id = ANY (ARRAY(SELECT c.instance_id FROM changed c))",
     ],
+    ..Routine::PLAIN
 };
 
 /// The arguments of [`END`] for commands whose claims must still be current (Q4).

@@ -41,6 +41,8 @@ use crate::model::{Held, InstanceId, Json, LockId, LockRequest, Result, Save, Sa
 pub(super) const ROUTINES: &[&Routine] = &[
     &claims::CLAIM,
     &enqueue::ENQUEUE,
+    &enqueue::ENQUEUE_ADMITTED,
+    &enqueue::ENQUEUE_ALOUD,
     &logs::END,
     &locks::TAKE,
     &locks::RELEASE,

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{
     db::{Transaction, arguments, decode},
-    enqueue::{self, Enqueued, Order},
+    enqueue::{self, Enqueued, Locked, Order},
     inserts, logs,
 };
 use crate::model::{Action, BulkId, Error, InstanceId, LockId, Operation, Outcome, Receipt, Request, Result, Signal};
@@ -12,10 +12,12 @@ use crate::model::{Action, BulkId, Error, InstanceId, LockId, Operation, Outcome
 /// One result per instance, and the signals to send once the transaction has committed.
 pub(super) type Done = (Vec<Result<Receipt>>, Vec<Signal>);
 
+/// `locked` comes from [`enqueue::lock_instances`].
 pub(super) async fn operate(
     transaction: &mut Transaction<'_>,
     request: &Request,
     instances: &[InstanceId],
+    locked: &Locked,
     bulk: Option<BulkId>,
 ) -> Result<Done> {
     match request.action {
@@ -23,16 +25,16 @@ pub(super) async fn operate(
             let request = Arc::new(request.clone());
             let orders: Vec<_> =
                 instances.iter().map(|&instance| Order { instance, action, request: request.clone(), bulk }).collect();
-            Ok(receipts(enqueue::enqueue_in(transaction, &orders).await?))
+            Ok(receipts(enqueue::enqueue_in(transaction, &orders, locked).await?))
         }
-        Operation::Retry => retry(transaction, request, instances, bulk).await,
+        Operation::Retry => retry(transaction, request, instances, locked, bulk).await,
         Operation::Withdraw => Ok((withdraw(transaction, instances, None).await?, Vec::new())),
         Operation::Delete => delete(transaction, instances).await,
     }
 }
 
 pub(super) fn receipts(results: Vec<Result<Enqueued>>) -> Done {
-    let signals = enqueue::signals(results.iter().flatten().map(|enqueued| enqueued.place));
+    let signals = enqueue::signals(results.iter().flatten().filter_map(|enqueued| enqueued.unannounced));
     (results.into_iter().map(|result| result.map(|enqueued| enqueued.receipt)).collect(), signals)
 }
 
@@ -40,9 +42,9 @@ async fn retry(
     transaction: &mut Transaction<'_>,
     request: &Request,
     instances: &[InstanceId],
+    locked: &Locked,
     bulk: Option<BulkId>,
 ) -> Result<Done> {
-    let existing = enqueue::statuses(transaction, instances).await?;
     let commands = enqueue::lock_commands(transaction, instances).await?;
     let statement = "SELECT instance_id, action, reason FROM errors WHERE instance_id = ANY (ARRAY(SELECT id FROM batch)) AND gave_up = 1";
     let rows = transaction.fetch(statement, arguments().ids(instances.iter().copied())).await?;
@@ -51,7 +53,7 @@ async fn retry(
 
     let mut orders = Vec::new();
     let mut order = |instance: InstanceId| {
-        if !existing.contains_key(&instance) {
+        if !locked.contains_key(&instance) {
             return Err(Error::no_instance(instance));
         }
         let (action, reason) = Request::admit_retry(instance, commands.get(&instance), failed.remove(&instance))?;
@@ -60,7 +62,7 @@ async fn retry(
         Ok(())
     };
     let refusals: Vec<_> = instances.iter().map(|&instance| order(instance).err()).collect();
-    let (queued, signals) = receipts(enqueue::enqueue_in(transaction, &orders).await?);
+    let (queued, signals) = receipts(enqueue::enqueue_in(transaction, &orders, locked).await?);
     let mut queued = queued.into_iter();
     Ok((refusals.into_iter().filter_map(|refusal| refusal.map(Err).or_else(|| queued.next())).collect(), signals))
 }

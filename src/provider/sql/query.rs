@@ -116,7 +116,9 @@ impl Query for SqlStore {
     async fn errors(&self, page: PageRequest) -> Result<Page<ErrorEntry>> {
         let after = page.after.unwrap_or(NEWEST);
         let statement = format!(
-            "{ERRORS} WHERE (last_attempt_at, instance_id) < ($1, $2) ORDER BY last_attempt_at DESC, instance_id DESC LIMIT $3"
+            "{ERRORS} WHERE {} AND (last_attempt_at, instance_id) < ($1, $2)
+             ORDER BY last_attempt_at DESC, instance_id DESC LIMIT $3",
+            columns::any_time("last_attempt_at")
         );
         let range = arguments().bind(after.major).bind(listing::instance_at(&after)).bind(page.limit.saturating_add(1));
         let entries = decode(self.db.fetch(Mode::Read, &statement, range).await?, error_entry)?;
@@ -132,12 +134,16 @@ impl Query for SqlStore {
             .bind(after.major)
             .bind(u64::try_from(after.minor).unwrap_or(u64::MAX))
             .bind(page.limit.saturating_add(1));
-        // Adding zero keeps the planner from walking everybody's history by age to find one instance's.
+        // Adding zero keeps SQLite from walking everybody's history by age to find one instance's.
         let (tail, range) = match instance {
-            Some(instance) => {
-                ("instance_id = $4 AND (ended_at + 0, id) < ($1, $2) ORDER BY ended_at + 0 DESC", range.bind(instance))
-            }
-            None => ("(ended_at, id) < ($1, $2) ORDER BY ended_at DESC", range),
+            Some(instance) => (
+                "instance_id = $4 AND (ended_at + 0, id) < ($1, $2) ORDER BY ended_at + 0 DESC".into(),
+                range.bind(instance),
+            ),
+            None => (
+                format!("{} AND (ended_at, id) < ($1, $2) ORDER BY ended_at DESC", columns::any_time("ended_at")),
+                range,
+            ),
         };
         let entries = decode(
             self.db.fetch(Mode::Read, &format!("{HISTORY} WHERE {tail}, id DESC LIMIT $3"), range).await?,

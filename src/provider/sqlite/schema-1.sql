@@ -33,6 +33,22 @@ CREATE INDEX instances_by_status ON instances (status, created_at, id);
 CREATE INDEX instances_by_service ON instances (service_id, status, created_at, id);
 CREATE INDEX instances_to_wake ON instances (service_id, wake_at) WHERE wake_at IS NOT NULL;
 
+-- With one writer at a time, keeping the counts holds up nobody.
+CREATE TABLE tallies (
+    service_id INTEGER NOT NULL, status TEXT NOT NULL, n INTEGER NOT NULL,
+    PRIMARY KEY (service_id, status)
+) STRICT, WITHOUT ROWID;
+CREATE TRIGGER tally_new AFTER INSERT ON instances BEGIN
+    INSERT INTO tallies VALUES (new.service_id, new.status, 1) ON CONFLICT DO UPDATE SET n = n + 1;
+END;
+CREATE TRIGGER tally_changed AFTER UPDATE OF status ON instances WHEN new.status <> old.status BEGIN
+    UPDATE tallies SET n = n - 1 WHERE service_id = old.service_id AND status = old.status;
+    INSERT INTO tallies VALUES (new.service_id, new.status, 1) ON CONFLICT DO UPDATE SET n = n + 1;
+END;
+CREATE TRIGGER tally_deleted AFTER DELETE ON instances BEGIN
+    UPDATE tallies SET n = n - 1 WHERE service_id = old.service_id AND status = old.status;
+END;
+
 CREATE TABLE locks (
     id TEXT PRIMARY KEY, owner_id TEXT NOT NULL, instance_id TEXT NOT NULL, fence INTEGER NOT NULL,
     taken_at INTEGER NOT NULL, version INTEGER, task TEXT
@@ -92,5 +108,5 @@ CREATE TABLE daemons (id TEXT NOT NULL PRIMARY KEY, started_at INTEGER NOT NULL,
 
 CREATE TABLE tokens (name TEXT NOT NULL PRIMARY KEY, role TEXT NOT NULL, hash TEXT NOT NULL, created_at INTEGER NOT NULL) STRICT;
 
--- SQLite has no notifications: the last few signals are kept here, for other processes to poll.
+-- SQLite has no notifications: the last few signals are kept here, for other processes to read.
 CREATE TABLE signals (id INTEGER PRIMARY KEY, origin INTEGER NOT NULL, topic INTEGER NOT NULL, signals TEXT NOT NULL) STRICT;

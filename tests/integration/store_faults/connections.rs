@@ -211,3 +211,14 @@ async fn f6_a_call_dropped_at_any_point_leaves_no_transaction_open(db: Database)
 }
 
 on_both_stores!(f6_a_call_dropped_at_any_point_leaves_no_transaction_open);
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_lone_command_is_announced_by_its_own_commit_in_words_that_daemons_know() {
+    let db = Database::postgres().await;
+    let store = db.open().await;
+    let id = add(&store, 1).await[0];
+    let mut signals = store.store.signals(Topic::Queue);
+    assert_eq!(signals.recv().await, Ok(Signal::Missed));
+    let Ok(Receipt::Queued { command, .. }) = store.operate_on(&suspend(), id).await else { panic!("not queued") };
+    assert_eq!(signals.recv().await, Ok(Signal::Queued(claim_request(&store).await.service_id, command.id)));
+}

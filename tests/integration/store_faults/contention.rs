@@ -64,6 +64,27 @@ async fn a_serialization_failure_is_retried_where_the_default_isolation_is_stric
     assert_eq!(state(&store, id).await, "7");
 }
 
+/// Stops `report` with its entry written but not committed, until `call` waits for the command's row.
+async fn behind_an_error_entry<R, C>(
+    db: &Database,
+    report: impl Future<Output = R>,
+    call: impl Future<Output = C>,
+) -> (R, C) {
+    after(db, "INSERT ON wfms.errors", "pg_advisory_xact_lock(1)").await;
+    let mut gate = connect(db).await;
+    execute(&mut gate, "SELECT pg_advisory_lock(1)").await;
+    let calling = async {
+        wait_until_blocked(db, 1).await;
+        call.await
+    };
+    let opening = async {
+        wait_until_blocked(db, 2).await;
+        execute(&mut gate, "SELECT pg_advisory_unlock(1)").await;
+    };
+    let (reported, called, ()) = tokio::join!(report, calling, opening);
+    (reported, called)
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn q7_a_failure_reported_while_a_save_applies_the_command_leaves_no_entry() {
     let db = Database::postgres().await;
@@ -74,21 +95,74 @@ async fn q7_a_failure_reported_while_a_save_applies_the_command_leaves_no_entry(
     let save = held.prepare_command(&store.store.find(id, &Purpose::Control).await.unwrap().command.unwrap());
     let reports = [claim.report(Verdict::Retry(Failure::new("timeout", "no answer"), LONG))];
 
-    // The report stops with its entry written but not committed, and the save then waits for the command's row.
-    after(&db, "INSERT ON wfms.errors", "pg_advisory_xact_lock(1)").await;
-    let mut gate = connect(&db).await;
-    execute(&mut gate, "SELECT pg_advisory_lock(1)").await;
-    let saving = async {
-        wait_until_blocked(&db, 1).await;
-        store.store.save(&save).await
-    };
-    let opening = async {
-        wait_until_blocked(&db, 2).await;
-        execute(&mut gate, "SELECT pg_advisory_unlock(1)").await;
-    };
-    let (reported, saved, ()) = tokio::join!(store.control.report("daemon-01", &reports), saving, opening);
+    let (reported, saved) =
+        behind_an_error_entry(&db, store.control.report("daemon-01", &reports), store.store.save(&save)).await;
     reported.and(saved).unwrap();
 
     wait_until_applied(&store, id).await;
     assert_eq!(store.query.get(id, false).await.unwrap().error, None);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn q7_a_command_queued_while_the_one_before_fails_clears_its_entry() {
+    let db = Database::postgres().await;
+    let store = db.open().await;
+    let id = backlog(&store, 1).await[0];
+    let claim = store.control.claim(&claim_request(&store).await).await.unwrap().remove(0);
+    let reports = [claim.report(Verdict::GiveUp(Failure::new("timeout", "no answer")))];
+
+    let (reported, queued) =
+        behind_an_error_entry(&db, store.control.report("daemon-01", &reports), store.operate_on(&suspend(), id)).await;
+    reported.and(queued).unwrap();
+    assert_eq!(store.query.get(id, false).await.unwrap().error, None);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn i3_a_row_that_somebody_has_left_locked_does_not_put_off_takeovers_for_good() {
+    let db = Database::postgres().await;
+    let store = db.open().await;
+    let (ids, dead, heir) = (add(&store, 2).await, owner(&store).await, owner(&store).await);
+    take(&store, &lock_request(dead, ids[0])).await.unwrap();
+    let lease = Duration::from_secs(2);
+    store.store.register_owner(&Owner { id: dead, machine: "doomed".into(), lease }).await.unwrap();
+    let mut careless = connect(&db).await;
+    let impatient = "DO $$ DECLARE name regprocedure; BEGIN FOR name IN SELECT oid FROM pg_proc WHERE proname LIKE 'wfms_enqueue%' LOOP
+        EXECUTE format('ALTER FUNCTION %s SET lock_timeout = 50', name); END LOOP; END $$";
+    execute(&mut careless, impatient).await;
+    execute(&mut careless, &format!("BEGIN; SELECT FROM wfms.instances WHERE id = '{}' FOR UPDATE", ids[1])).await;
+
+    eventually("the lock is taken over, right after a call has timed out", || async {
+        assert_eq!(store.operate_on(&suspend(), ids[1]).await.unwrap_err().code, Code::Unavailable);
+        matches!(store.store.lock(&lock_request(heir, ids[0])).await.unwrap(), Attempt::Taken(_))
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_bulk_action_spares_an_instance_that_stops_matching_after_it_was_found() {
+    let change = "UPDATE wfms.instances SET status = 'active', machine = 'web-02' WHERE id = '{}';
+                  UPDATE wfms.properties SET value = 'no' WHERE instance_id = '{}'";
+    for test in [("status", "idle"), ("machine", "web-01"), ("where", "stale=yes")] {
+        let db = Database::postgres().await;
+        let store = db.open().await;
+        let stale = serde_json::json!({"site": "shop", "path": "/", "workflow": "w", "machine": "web-01", "properties": {"stale": "yes"}});
+        store.admin.import(vec![serde_json::from_value(stale).unwrap(); 3]).await.unwrap();
+        let newest = async || store.query.list(&Filter::default(), PageRequest::first(3)).await.unwrap().items;
+        let revived = newest().await[0].id;
+        let mut host = connect(&db).await;
+        execute(&mut host, &format!("BEGIN; {}", change.replace("{}", &revived.to_string()))).await;
+
+        let filter = Filter::parse([test], Timestamp::UNIX_EPOCH).unwrap();
+        let asked = NewBulk { request: Request::new(Operation::Delete, "bob"), filter, limit: None, rate: None };
+        let bulk = store.bulks.start(&asked).await.unwrap().id;
+        let commit = async {
+            wait_until_blocked(&db, 1).await;
+            execute(&mut host, "COMMIT").await;
+        };
+        tokio::join!(store.drive_bulk(bulk), commit).0.unwrap();
+
+        assert_eq!(newest().await.iter().map(|left| left.id).collect::<Vec<_>>(), [revived], "{test:?}");
+        let Bulk { state, total, applied, .. } = store.bulks.get(bulk).await.unwrap();
+        assert_eq!((state, total, applied), (BulkState::Done, 2, 2), "{test:?}");
+    }
 }

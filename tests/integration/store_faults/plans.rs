@@ -73,13 +73,13 @@ async fn f8_plans_made_for_an_empty_store_stay_index_scans_when_it_fills() {
     const COMMANDS: usize = 10_000;
     let db = Database::postgres().await;
     let store = db.open().await;
-    let ids = add(&store, 24).await;
     let mut admin = connect(&db).await;
     let freeze_statistics = "DO $$ DECLARE name regclass; BEGIN FOR name IN SELECT relid FROM pg_stat_user_tables LOOP
         EXECUTE format('ALTER TABLE %s SET (autovacuum_enabled = false)', name); END LOOP; END $$";
     execute(&mut admin, freeze_statistics).await;
     execute(&mut admin, "VACUUM ANALYZE").await;
     admin.close().await.unwrap();
+    let ids = add(&store, 24).await;
     // Often enough for PostgreSQL to settle on a plan for each statement.
     everyday_calls(&store, &ids[..12]).await;
 
@@ -90,4 +90,31 @@ async fn f8_plans_made_for_an_empty_store_stay_index_scans_when_it_fills() {
     everyday_calls(&store, &ids[12..]).await;
     let read = rows_read(&db, store, 0).await - before;
     assert!((1..COMMANDS as i64).contains(&read), "{read} rows were read, so some call scans a table");
+    // Reading through the whole of an index counts no rows, but for those that match.
+    let for_lists = "SELECT sum(idx_scan)::bigint FROM pg_stat_user_indexes WHERE indexrelname ~ '^(instances|errors|history|properties)_by_(age|status|service|value)$'";
+    assert_eq!(number(&db, for_lists).await, 0, "some call looks for an id in an index that is made for lists");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_page_reads_only_its_own_part_of_a_list() {
+    const ENTRIES: usize = 4000;
+    let db = Database::postgres().await;
+    let store = db.open().await;
+    backlog(&store, ENTRIES).await;
+    let claims = store.control.claim(&ClaimRequest { limit: ENTRIES, ..claim_request(&store).await }).await.unwrap();
+    let give_up = |claim: Claim| claim.report(Verdict::GiveUp(Failure::new("timeout", "no answer")));
+    store.control.report("daemon-01", &claims.into_iter().map(give_up).collect::<Vec<_>>()).await.unwrap();
+    execute(&mut connect(&db).await, "VACUUM ANALYZE").await;
+    let before = rows_read(&db, store, 0).await;
+
+    let (store, page) = (db.open().await, PageRequest::first(10));
+    for filter in [vec![], vec![("status", "idle")], vec![("site", "shop")]] {
+        let filter = Filter::parse(filter, Timestamp::UNIX_EPOCH).unwrap();
+        let after = store.query.list(&filter, page).await.unwrap().next;
+        assert_eq!(store.query.list(&filter, PageRequest { after, ..page }).await.unwrap().items.len(), 10);
+    }
+    assert_eq!(store.query.errors(page).await.unwrap().items.len(), 10);
+    assert_eq!(store.query.history(None, page).await.unwrap().items.len(), 10);
+    let read = rows_read(&db, store, 0).await - before;
+    assert!((1..ENTRIES as i64 / 4).contains(&read), "{read} rows were read");
 }

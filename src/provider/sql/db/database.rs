@@ -48,7 +48,7 @@ impl Database {
     }
 
     pub async fn begin(&self, mode: Mode) -> Result<Transaction<'_>> {
-        let turn = if mode == Mode::Scan { self.scans.acquire().await.ok() } else { None };
+        let turn = if mode == Mode::Scan { Some(self.turn_to_scan().await?) } else { None };
         let mut loan = self.lend(mode).await?;
         loan.in_transaction = true;
         loan.run(|connection| connection.begin(mode)).await.map_err(|error| self.blame(error))?;
@@ -76,6 +76,11 @@ impl Database {
             readers.close().await;
         }
         self.writers.close().await;
+    }
+
+    async fn turn_to_scan(&self) -> Result<SemaphorePermit<'_>> {
+        let turn = tokio::time::timeout(LONG_DEADLINE, self.scans.acquire()).await.ok().and_then(Result::ok);
+        turn.ok_or_else(|| self.blame(Error::unavailable("it is busy with other searches")))
     }
 
     async fn lend(&self, mode: Mode) -> Result<Loan> {

@@ -47,6 +47,11 @@ pub trait Dialect: Send + Sync {
 
     fn schema(&self) -> Schema;
 
+    /// Whether a routine's announcement goes out with its commit.
+    fn announces(&self) -> bool {
+        false
+    }
+
     /// Tells every process that listens.
     async fn publish(&self, db: &Database, topic: Topic, signals: &[Signal]) -> Result<()>;
 
@@ -55,6 +60,8 @@ pub trait Dialect: Send + Sync {
 }
 
 /// One connection. After an `unavailable` error, or a call that was dropped, it is not used again.
+///
+/// A `busy` error says that the call may be tried again, but that nothing is wrong with the store.
 #[async_trait]
 pub trait Connection: Send {
     async fn begin(&mut self, mode: Mode) -> Result<()>;

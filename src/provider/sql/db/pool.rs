@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::{Connection, Dialect};
-use crate::model::{Error, Result};
+use crate::model::{Code, Error, Result};
 
 /// A call that should be quick and takes longer than this is a sign of an outage.
 const SLOW: Duration = Duration::from_secs(1);
@@ -173,7 +173,8 @@ impl Loan {
         if !self.sound {
             self.health.note_breakage();
         }
-        result
+        // No outage, or a row that somebody has left locked would put off every takeover for good.
+        result.map_err(|error| if error.code == Code::Busy { Error::unavailable(error.message) } else { error })
     }
 }
 

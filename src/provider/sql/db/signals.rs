@@ -76,6 +76,11 @@ impl Database {
         }
     }
 
+    /// See [`Dialect::announces`](super::Dialect::announces).
+    pub fn announces(&self) -> bool {
+        self.dialect.announces()
+    }
+
     /// Hands signals to this process's own subscribers.
     pub fn deliver(&self, topic: Topic, signals: &[Signal]) {
         for signal in signals {

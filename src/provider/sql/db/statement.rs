@@ -137,12 +137,24 @@ pub struct Routine {
     pub passes: &'static str,
     /// They read the statement's rows as `changed c`, and must not depend on one another.
     pub followers: &'static [&'static str],
+    /// For each row of `changed`, the JSON of signals for daemons. Only a dialect that [`announces`] sends them.
+    ///
+    /// [`announces`]: super::Dialect::announces
+    pub announcement: &'static str,
 }
 
 impl Routine {
     /// What a routine has unless it says otherwise.
-    pub const PLAIN: Self =
-        Self { name: "", parameters: "", batch: "", statement: "", returns: "", passes: "", followers: &[] };
+    pub const PLAIN: Self = Self {
+        name: "",
+        parameters: "",
+        batch: "",
+        statement: "",
+        returns: "",
+        passes: "",
+        followers: &[],
+        announcement: "",
+    };
 
     /// The names and types of all the statement's columns.
     pub fn changed(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
