@@ -23,8 +23,6 @@ const HANGING_SITE: &str = "hanging";
 pub struct Backlog {
     pub commands: usize,
     pub services: usize,
-    /// Finished instances that lie beside.
-    pub finished: usize,
     /// Commands, queued first, for a service that never answers.
     pub hanging: usize,
     pub sink: Manner,
@@ -40,7 +38,6 @@ impl Backlog {
     pub const PLAIN: Self = Self {
         commands: 200_000,
         services: 1,
-        finished: 0,
         hanging: 0,
         sink: Manner::Nginx,
         daemons: 1,
@@ -57,7 +54,6 @@ impl Backlog {
                 fixture.on_postgres(&format!("ALTER TABLE {table} SET (autovacuum_enabled = off)")).await;
             }
         }
-        fixture.fill_finished(self.finished).await;
         fixture.fill(self.commands, |number| instance(number % self.services)).await;
         fixture.fill(self.hanging, |_| NewInstance { site: HANGING_SITE.into(), ..instance(0) }).await;
         fixture.enqueue_all(Action::Suspend).await;

@@ -1,6 +1,9 @@
 //! A fresh store for one run, and ways to fill it and to make its life hard.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 use wfms::{
@@ -11,6 +14,9 @@ use wfms::{
 use crate::support::{Database, Wfms};
 
 pub const SITE: &str = "shop";
+
+/// How many finished instances, over 100 services, every store begins with.
+pub static CROWD: OnceLock<usize> = OnceLock::new();
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Kind {
@@ -57,7 +63,10 @@ impl Outsider {
 impl Fixture {
     pub async fn new(kind: Kind) -> Self {
         let db = if kind == Kind::Postgres { Database::postgres().await } else { Database::sqlite() };
-        Self { providers: db.open().await, db }
+        let fixture = Self { providers: db.open().await, db };
+        let finished = |number| NewInstance { status: Some(Status::Canceled), ..instance(number % 100) };
+        fixture.fill(CROWD.get().copied().unwrap_or(0), finished).await;
+        fixture
     }
 
     pub async fn outsider(&self) -> Outsider {
@@ -108,10 +117,6 @@ impl Fixture {
             }));
         }
         ids
-    }
-
-    pub async fn fill_finished(&self, count: usize) {
-        self.fill(count, |_| NewInstance { status: Some(Status::Completed), ..instance(0) }).await;
     }
 
     /// Queues a command for every idle instance.

@@ -69,7 +69,6 @@ pub async fn steps(kind: Kind) -> Vec<Figure> {
 #[derive(Clone, Copy)]
 pub struct Traffic {
     pub instances: usize,
-    pub finished: usize,
     pub bytes: usize,
     pub ids: bool,
     pub slow_flush: bool,
@@ -77,11 +76,9 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub const PLAIN: Self =
-        Self { instances: 16_000, finished: 0, bytes: 1024, ids: false, slow_flush: false, old_snapshot: false };
+    pub const PLAIN: Self = Self { instances: 16_000, bytes: 1024, ids: false, slow_flush: false, old_snapshot: false };
 
     pub async fn lay(self, fixture: &Fixture) {
-        fixture.fill_finished(self.finished).await;
         let state = || Json::of(&Bench { text: random_text(self.bytes), ..Bench::default() }).ok();
         fixture
             .fill(self.instances, |number| NewInstance {

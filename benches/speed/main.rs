@@ -35,6 +35,9 @@ struct Options {
     /// Each figure is the median of this many runs; a workload that takes over 30 s runs once
     #[arg(long, default_value_t = 3)]
     runs: usize,
+    /// Begin each store with this many finished instances, over 100 services
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    crowd: usize,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -51,15 +54,15 @@ macro_rules! workloads {
 workloads! {
     "targets": [
         "deliver" => |kind| delivery::deliver(kind, Backlog::PLAIN),
-        "deliver-tuned" => |kind| delivery::deliver(kind, Backlog { batch_size: Some(400), ..Backlog::PLAIN }),
+        "deliver-tuned" => |kind| delivery::deliver(kind, Backlog { batch_size: Some(100), ..Backlog::PLAIN }),
         "latency" => |kind| delivery::latency(kind),
         "steps" => |kind| hosts::steps(kind),
         "messages" => |kind| hosts::messages(kind, Traffic::PLAIN),
         "messages-http" => |kind| hosts::messages_over_http(kind),
         "hand-over" => |kind| hosts::hand_over(kind),
         "terminate" => |kind| operators::terminate(kind, 2_000),
-        "enqueue-filter" => |kind| operators::enqueue_by_filter(kind),
-        "enqueue-single" => |kind| operators::enqueue_one_by_one(kind),
+        "enqueue-filter" => |kind| operators::enqueue_by_filter(kind, 200_000),
+        "enqueue-single" => |kind| operators::enqueue_one_by_one(kind, 20_000),
         "idle" => |kind| operators::idle(kind),
         "million" => |kind| large::million(kind),
     ],
@@ -84,8 +87,9 @@ workloads! {
     ],
     "long": [
         "deliver-2-million" => |kind| delivery::deliver(kind, Backlog { commands: 2_000_000, ..Backlog::PLAIN }),
-        "deliver-90%-finished" => |kind| delivery::deliver(kind, Backlog { finished: 1_800_000, ..Backlog::PLAIN }),
-        "messages-90%-finished" => |kind| hosts::messages(kind, Traffic { instances: 160_000, finished: 1_440_000, ..Traffic::PLAIN }),
+        "messages-160k" => |kind| hosts::messages(kind, Traffic { instances: 160_000, ..Traffic::PLAIN }),
+        "enqueue-filter-2-million" => |kind| operators::enqueue_by_filter(kind, 2_000_000),
+        "enqueue-single-200k" => |kind| operators::enqueue_one_by_one(kind, 200_000),
         "soak" => |kind| soak::soak(kind),
     ],
 }
@@ -93,6 +97,7 @@ workloads! {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let mut options = Options::parse();
+    fixture::CROWD.get_or_init(|| options.crowd);
     if options.names.is_empty() {
         options.names.push("targets".into());
     }

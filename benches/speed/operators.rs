@@ -37,20 +37,19 @@ pub async fn terminate(kind: Kind, instances: usize) -> Vec<Figure> {
 }
 
 /// The whole of `wfms suspend`, with no daemon running.
-pub async fn enqueue_by_filter(kind: Kind) -> Vec<Figure> {
-    const INSTANCES: usize = 200_000;
+pub async fn enqueue_by_filter(kind: Kind, instances: usize) -> Vec<Figure> {
     let fixture = Fixture::new(kind).await;
-    fixture.fill(INSTANCES, |_| instance(0)).await;
+    fixture.fill(instances, |_| instance(0)).await;
     fixture.vacuum().await;
     let took = run(&Wfms::new(&fixture.db), &["suspend", "--status", "idle", "--yes"]).await;
-    assert_eq!(fixture.providers.status().await.unwrap().queue_depth, INSTANCES as u64);
-    vec![Figure::rate("commands", INSTANCES, took)]
+    assert_eq!(fixture.providers.status().await.unwrap().queue_depth, instances as u64);
+    vec![Figure::rate("commands", instances, took)]
 }
 
 /// Through the library, each worker waiting for its command to be durable.
-pub async fn enqueue_one_by_one(kind: Kind) -> Vec<Figure> {
+pub async fn enqueue_one_by_one(kind: Kind, instances: usize) -> Vec<Figure> {
     let fixture = Fixture::new(kind).await;
-    let instances = fixture.fill(20_000, |_| instance(0)).await;
+    let instances = fixture.fill(instances, |_| instance(0)).await;
     fixture.vacuum().await;
     let (queued, took) = in_parallel(|worker| {
         let (providers, own): (_, Vec<_>) =
