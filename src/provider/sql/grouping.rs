@@ -1,6 +1,9 @@
 //! Group commit: one task takes all the calls that are waiting and runs them as one statement.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
@@ -9,6 +12,8 @@ use super::db::Database;
 use crate::model::{Error, Result};
 
 const MOST_AT_ONCE: usize = 256;
+/// How long a group waits for the next of the callers that it expects: about what it takes to wake a thread.
+const MOMENT: Duration = Duration::from_micros(50);
 
 /// Runs a group of calls, with one answer for each, in their order.
 type Work<I, O> = for<'a> fn(&'a Database, &'a [I]) -> BoxFuture<'a, Result<Vec<O>>>;
@@ -23,11 +28,13 @@ impl<I: Send + Sync + 'static, O: Send + 'static> Grouped<I, O> {
         let (calls, mut waiting) = mpsc::channel(4 * MOST_AT_ONCE);
         let db = db.clone();
         tokio::spawn(async move {
-            let mut group = Vec::new();
+            let (mut group, mut expected) = (Vec::new(), 0);
             while waiting.recv_many(&mut group, MOST_AT_ONCE).await > 0 {
-                gather(&mut waiting, &mut group).await;
+                gather(&mut waiting, &mut group, expected).await;
                 let (inputs, callers): (Vec<I>, Vec<oneshot::Sender<_>>) = group.drain(..).unzip();
-                for (caller, answer) in callers.into_iter().zip(run(&db, work, &inputs).await) {
+                let answers = run(&db, work, &inputs).await;
+                expected = answers.len() + waiting.len();
+                for (caller, answer) in callers.into_iter().zip(answers) {
                     let _gone = caller.send(answer);
                 }
             }
@@ -43,14 +50,16 @@ impl<I: Send + Sync + 'static, O: Send + 'static> Grouped<I, O> {
     }
 }
 
-/// Callers that were answered together come back together, a moment apart. The first must not go off alone.
-async fn gather<T>(waiting: &mut mpsc::Receiver<T>, group: &mut Vec<T>) {
-    loop {
+/// Callers that were answered together come back together, a moment apart, and one commit for them all is cheaper than
+/// two. It waits by yielding, since no timer is that fine.
+async fn gather<T>(waiting: &mut mpsc::Receiver<T>, group: &mut Vec<T>, expected: usize) {
+    let mut last_arrival = Instant::now();
+    while group.len() < expected.min(MOST_AT_ONCE) && last_arrival.elapsed() < MOMENT {
         tokio::task::yield_now().await;
         let before = group.len();
         group.extend(std::iter::from_fn(|| waiting.try_recv().ok()).take(MOST_AT_ONCE - before));
-        if group.len() == before {
-            return;
+        if group.len() > before {
+            last_arrival = Instant::now();
         }
     }
 }
