@@ -12,14 +12,10 @@ use crate::model::CommandId;
 /// Retries that fall due within this long of each other share one move, since each move reads all that wait again.
 const RETRY_GRAIN: Duration = Duration::from_millis(50);
 
-/// Tells apart the cursor's passes through the queue. Each move other than by a claim begins a new one.
-#[derive(Default, Clone, Copy, PartialEq)]
-pub(super) struct Pass(u64);
-
 #[derive(Default)]
 pub(super) struct Cursor {
     after: CommandId,
-    pass: Pass,
+    claims_in_flight: usize,
     /// The last claim to end was full, so the next need not wait for one that is in flight.
     more: bool,
     /// Apart from `after`, so that the claim in flight cannot undo it.
@@ -51,25 +47,28 @@ impl Cursor {
         }
     }
 
-    /// From when there may be something to claim.
+    /// From when there may be something to claim. A move back waits for the claims in flight, which would undo it.
     pub fn ready_at(&self, now: Instant) -> Option<Instant> {
-        if self.more || self.back_to.is_some() { Some(now) } else { self.retries.keys().next().copied() }
+        let moves_at = if self.back_to.is_some() { Some(now) } else { self.retries.keys().next().copied() };
+        match moves_at {
+            Some(at) if at <= now => (self.claims_in_flight == 0).then_some(now),
+            _ if self.more => Some(now),
+            later => later,
+        }
     }
 
     /// Begins a claim: it is for the commands above the returned id.
-    pub fn start(&mut self, now: Instant) -> (CommandId, Pass) {
+    pub fn start(&mut self, now: Instant) -> CommandId {
         while let Some(retry) = self.retries.first_entry().filter(|retry| *retry.key() <= now) {
             let command = retry.remove();
             self.include(command);
         }
-        let mut after = self.back_to.take().map_or(self.after, |back_to| back_to.min(self.after));
-        if std::mem::take(&mut self.deferred) && after < self.highest {
-            (self.back_to, after) = (Some(after), self.highest);
+        self.claims_in_flight += 1;
+        self.after = self.back_to.take().map_or(self.after, |back_to| back_to.min(self.after));
+        if std::mem::take(&mut self.deferred) && self.after < self.highest {
+            (self.back_to, self.after) = (Some(self.after), self.highest);
         }
-        if after != self.after {
-            (self.after, self.pass) = (after, Pass(self.pass.0 + 1));
-        }
-        (after, self.pass)
+        self.after
     }
 
     /// Gives the next claim to fresh commands. Deferred ones never run out of attempts, and enough of them would keep
@@ -78,13 +77,11 @@ impl Cursor {
         self.deferred = true;
     }
 
-    /// Ends a claim that returned commands up to `last`. One of an earlier pass must not undo the move since.
-    pub fn advance(&mut self, pass: Pass, last: Option<CommandId>, full: bool) {
+    /// Ends a claim that returned commands up to `last`.
+    pub fn advance(&mut self, last: Option<CommandId>, full: bool) {
+        self.claims_in_flight -= 1;
         let last = last.unwrap_or_default();
-        self.highest = self.highest.max(last);
-        if pass == self.pass {
-            (self.after, self.more) = (self.after.max(last), full);
-        }
+        (self.after, self.more, self.highest) = (self.after.max(last), full, self.highest.max(last));
     }
 
     /// The highest command ever claimed here.
@@ -99,31 +96,32 @@ mod tests {
 
     /// Makes a claim that returns commands up to `last`, and says where it started.
     fn claim(cursor: &mut Cursor, now: Instant, last: i64, full: bool) -> i64 {
-        let (after, pass) = cursor.start(now);
-        cursor.advance(pass, Some(CommandId(last)), full);
+        let after = cursor.start(now);
+        cursor.advance(Some(CommandId(last)), full);
         after.0
     }
 
     #[test]
     fn a_late_commit_announced_during_a_claim_is_not_skipped() {
         let (mut cursor, now) = (Cursor::default(), Instant::now());
-        let (_, pass) = cursor.start(now);
+        cursor.start(now);
         cursor.include(CommandId(7));
-        cursor.advance(pass, Some(CommandId(20)), false);
+        cursor.advance(Some(CommandId(20)), false);
         assert_eq!(cursor.ready_at(now), Some(now));
         assert_eq!(claim(&mut cursor, now, 7, false), 6);
         assert_eq!(cursor.ready_at(now), None);
     }
 
     #[test]
-    fn a_claim_that_began_before_a_move_back_does_not_undo_it() {
+    fn claims_overlap_after_a_full_one_but_not_across_a_move_back() {
         let (mut cursor, now) = (Cursor::default(), Instant::now());
-        claim(&mut cursor, now, 500, true);
-        let (_, earlier) = cursor.start(now);
-        cursor.rewind();
-        claim(&mut cursor, now, 40, true);
-        cursor.advance(earlier, Some(CommandId(505)), false);
-        assert_eq!((cursor.ready_at(now), cursor.start(now).0), (Some(now), CommandId(40)));
+        claim(&mut cursor, now, 100, true);
+        cursor.start(now);
+        assert_eq!(cursor.ready_at(now), Some(now));
+        cursor.include(CommandId(101));
+        assert_eq!(cursor.ready_at(now), None);
+        cursor.advance(Some(CommandId(2101)), false);
+        assert_eq!([110, 120].map(|last| claim(&mut cursor, now, last, true)), [100, 110]);
     }
 
     #[test]

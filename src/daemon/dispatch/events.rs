@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use super::{Dispatcher, cursor::Pass, lanes::LaneId, reporter::Batch};
+use super::{Dispatcher, lanes::LaneId, reporter::Batch};
 use crate::{
     daemon::answer::{Answer, Health},
     model::{Claim, KnownService, Report, RetrySchedule, ServiceId, Verdict, Wake},
@@ -15,7 +15,7 @@ use crate::{
 pub(super) enum Event {
     Services(Vec<KnownService>),
     Due(Vec<(ServiceId, Duration)>),
-    Claimed { lane: LaneId, pass: Pass, limit: usize, claims: Vec<Claim> },
+    Claimed { lane: LaneId, limit: usize, claims: Vec<Claim> },
     ClaimedWakes { lane: LaneId, limit: usize, wakes: Vec<Wake> },
     Delivered { lane: LaneId, claim: Claim, answer: Option<Answer>, started: Instant },
     Woken { lane: LaneId, wake: Wake, answer: Option<Answer> },
@@ -28,7 +28,7 @@ impl Dispatcher {
         match event {
             Event::Services(services) => self.on_services(&services),
             Event::Due(due) => self.on_due(&due),
-            Event::Claimed { lane, pass, limit, claims } => self.on_claimed(lane, pass, limit, claims),
+            Event::Claimed { lane, limit, claims } => self.on_claimed(lane, limit, claims),
             Event::ClaimedWakes { lane, limit, wakes } => self.on_claimed_wakes(lane, limit, wakes),
             Event::Delivered { lane, claim, answer, started } => {
                 self.pacer.answered(started);
@@ -61,16 +61,16 @@ impl Dispatcher {
         }
     }
 
-    fn on_claimed(&mut self, lane: LaneId, pass: Pass, limit: usize, claims: Vec<Claim>) {
-        self.lanes[lane].reserved -= limit;
-        self.lanes[lane].cursor.advance(pass, claims.iter().map(|claim| claim.command).max(), claims.len() >= limit);
+    fn on_claimed(&mut self, lane: LaneId, limit: usize, claims: Vec<Claim>) {
+        self.lanes[lane].claiming_commands -= limit;
+        self.lanes[lane].cursor.advance(claims.iter().map(|claim| claim.command).max(), claims.len() >= limit);
         for claim in claims {
             self.deliver(lane, claim);
         }
     }
 
     fn on_claimed_wakes(&mut self, lane: LaneId, limit: usize, wakes: Vec<Wake>) {
-        self.lanes[lane].reserved -= limit;
+        self.lanes[lane].claiming_wakes -= limit;
         if wakes.len() >= limit {
             self.lanes[lane].expect_wakes(Instant::now());
         }

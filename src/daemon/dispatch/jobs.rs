@@ -81,12 +81,11 @@ impl Dispatcher {
     /// A claim that fails counts as empty, so the next poll tries again.
     fn claim(&mut self, id: LaneId, limit: usize, now: Instant) {
         let (lane, settings) = (&mut self.lanes[id], &self.context.settings.dispatch);
-        let (after, pass) = lane.cursor.start(now);
-        lane.reserved += limit;
+        lane.claiming_commands += limit;
         let request = ClaimRequest {
             service_id: lane.id,
             service: lane.service.clone(),
-            after,
+            after: lane.cursor.start(now),
             retries_until: lane.breaker.is_down().then(|| lane.cursor.highest()),
             limit,
             lock_for: settings.lock_timeout,
@@ -95,13 +94,13 @@ impl Dispatcher {
         };
         self.start_claim(|context| async move {
             let claims = context.noted("claim commands", context.providers.control.claim(&request).await);
-            Event::Claimed { lane: id, pass, limit, claims: claims.unwrap_or_default() }
+            Event::Claimed { lane: id, limit, claims: claims.unwrap_or_default() }
         });
     }
 
     fn claim_wakes(&mut self, lane: LaneId, limit: usize) {
         let service = self.lanes[lane].id;
-        self.lanes[lane].reserved += limit;
+        self.lanes[lane].claiming_wakes += limit;
         self.start_claim(|context| async move {
             let wakes = context.providers.control.claim_wakes(service, limit).await;
             let wakes = context.noted("claim runnable instances", wakes).unwrap_or_default();

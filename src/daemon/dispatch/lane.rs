@@ -45,7 +45,8 @@ pub(super) struct Lane {
     /// Commands in flight.
     pub commands: usize,
     /// The slots kept for claims in flight.
-    pub reserved: usize,
+    pub claiming_commands: usize,
+    pub claiming_wakes: usize,
     /// From when an instance may be runnable.
     wakes_at: Option<Instant>,
     /// The instances whose `run` is in flight.
@@ -70,7 +71,8 @@ impl Lane {
             probing: false,
             metrics: None,
             commands: 0,
-            reserved: 0,
+            claiming_commands: 0,
+            claiming_wakes: 0,
             wakes_at: None,
             waking: HashSet::new(),
             suspects: VecDeque::new(),
@@ -89,7 +91,7 @@ impl Lane {
         [suspect, self.commands_ready_at(now), self.wakes_ready_at()].into_iter().flatten().min()
     }
 
-    /// Takes its turn, if it is ready. The caller adds the slots of a claim to `reserved`.
+    /// Takes its turn, if it is ready. The caller counts the slots of a claim for as long as it is in flight.
     pub fn take_turn(&mut self, now: Instant) -> Option<Turn> {
         self.endpoint.as_ref()?;
         if self.may_send_suspect() {
@@ -136,7 +138,7 @@ impl Lane {
     }
 
     fn free(&self) -> usize {
-        self.slots.saturating_sub(self.commands + self.waking.len() + self.reserved)
+        self.slots.saturating_sub(self.commands + self.claiming_commands + self.waking.len() + self.claiming_wakes)
     }
 
     /// A `run` lasts as long as its step, so a quarter of the slots is kept for commands such as terminate.
@@ -148,7 +150,7 @@ impl Lane {
         if self.breaker.is_down() {
             0
         } else {
-            self.free().min(self.wake_slots().saturating_sub(self.waking.len() + self.reserved))
+            self.free().min(self.wake_slots().saturating_sub(self.waking.len() + self.claiming_wakes))
         }
     }
 
@@ -223,6 +225,18 @@ mod tests {
         lane.expect_wakes(now);
         let turns = [(); 3].map(|()| lane.take_turn(now).unwrap());
         assert_eq!(turns, [Turn::Commands(4), Turn::Wakes(3), Turn::Commands(4)]);
+    }
+
+    #[test]
+    fn q8_a_claim_in_flight_keeps_its_slots_but_none_of_the_wakes_share() {
+        let now = Instant::now();
+        let mut lane = lane(64, now);
+        lane.claiming_commands = 10;
+        lane.expect_wakes(now);
+        assert_eq!(lane.take_turn(now), Some(Turn::Wakes(48)));
+        lane.claiming_wakes = 48;
+        lane.cursor.rewind();
+        assert_eq!(lane.take_turn(now + LINGER), Some(Turn::Commands(6)));
     }
 
     #[test]
