@@ -1,6 +1,6 @@
 //! An HTTP/1.1 client for one site, over TCP or a Unix socket. It uses no proxy and follows no redirect (F20).
 //!
-//! This is hyper's own client: what reqwest adds to it took a fifth of the daemon's processor time.
+//! This is hyper's own client, since the layers that reqwest puts around it cost time on every call and add nothing here.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -49,6 +49,9 @@ impl Client {
             tcp.set_keepalive(Some(KEEPALIVE));
             tcp.set_keepalive_interval(Some(KEEPALIVE));
             tcp.set_keepalive_retries(Some(3));
+            // Keepalive is silent while a request is unacknowledged. This ends such a call in time for its repeat (F19).
+            #[cfg(target_os = "linux")]
+            tcp.set_tcp_user_timeout(Some(2 * KEEPALIVE));
             // Shared among a name's addresses, so that a silent one leaves time for the next.
             tcp.set_connect_timeout(Some(route.connect_timeout));
             return Self::over(secured.wrap_connector(tcp), route.connect_timeout, idle_connections);

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue, USER_AGENT};
+use hyper::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue, USER_AGENT};
 use hyper_rustls::ConfigBuilderExt;
 use rustls::{
     ClientConfig, RootCertStore,
@@ -64,6 +64,7 @@ impl SiteClient {
     pub fn new(site: &Site, timeout: Duration) -> Result<Self> {
         let mut headers = authorization(site)?;
         headers.insert(USER_AGENT, HeaderValue::from_static(concat!("wfms/", env!("CARGO_PKG_VERSION"))));
+        headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
         // Within the call's time, so that a silent address counts as "no connection" and not as a slow host.
         let connect_timeout = LONGEST_CONNECT.min(timeout / 2);
         let route = Route { socket: site.socket.as_deref(), tls: trust(site)?, connect_timeout };

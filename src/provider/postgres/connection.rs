@@ -46,7 +46,7 @@ impl PostgresConnection {
 pub(super) async fn check_primary(connection: impl PgExecutor<'_>) -> Result<()> {
     let read_only =
         connection.fetch_one("SHOW transaction_read_only").await.and_then(|row| row.try_get::<String, _>(0));
-    if read_only.map_err(|error| Error::unavailable(classify(error).message))? == "on" {
+    if read_only.map_err(classify)? == "on" {
         return Err(Error::unavailable("the server is read-only; wfms needs the primary"));
     }
     Ok(())

@@ -35,6 +35,8 @@ pub(super) fn options(settings: &StoreSettings) -> Result<PgConnectOptions> {
     if url.cannot_be_a_base() || url.fragment().is_some() || url.path().contains('@') {
         return Err(Error::invalid(format!("the URL is malformed; {ADVICE}")));
     }
+    // A plus sign is a space only in forms.
+    url.set_query(url.query().map(|query| query.replace('+', "%2B")).as_deref());
     let mut parameters = used_parameters(&url)?;
     let names_authority = |(name, _): &(String, String)| AUTHORITY.contains(&name.as_str());
     let trusts_system = parameters.extract_if(.., |pair| names_authority(pair) && pair.1 == "system").count() > 0;

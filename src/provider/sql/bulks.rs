@@ -176,7 +176,7 @@ async fn step(db: &Database, id: BulkId, turn: &mut Row) -> Result<Advance> {
     Ok(if next.is_some() { Advance::Again(wait) } else { Advance::Finished })
 }
 
-/// Drops the instances that have stopped matching since the search. Those that stay are locked, and cannot.
+/// Drops the instances that have stopped matching since the search. Their locks keep the others as they are.
 async fn keep_matching(
     transaction: &mut Transaction<'_>,
     filter: &Filter,

@@ -11,8 +11,8 @@ use super::{
     logs,
 };
 use crate::model::{
-    Action, BulkId, Command, CommandId, CommandState, Error, InstanceId, Outcome, Receipt, Request, Result, ServiceId,
-    Signal, Status, Timestamp,
+    Action, BulkId, Code, Command, CommandId, CommandState, Error, InstanceId, Outcome, Receipt, Request, Result,
+    ServiceId, Signal, Status, Timestamp,
 };
 
 /// Queues the commands that meet no obstacle. The row lock keeps a delete from leaving a command behind, and `IS FALSE`
@@ -77,9 +77,15 @@ pub(super) async fn enqueue(db: &Database, orders: &[Order]) -> Result<Vec<Resul
     let mut turn = round.turn();
     // Rows are locked by ascending id. These orders came at the same time, so they have no order to keep.
     turn.sort_by_key(|&place| orders[place].instance);
-    let aloud = orders.len() == 1 && db.announces();
-    let rows =
-        db.call(Mode::Write, if aloud { &ENQUEUE_ALOUD } else { &ENQUEUE }, round.rows(&turn, &Locked::new())).await?;
+    let mut aloud = orders.len() == 1 && db.announces();
+    let rows = loop {
+        let routine = if aloud { &ENQUEUE_ALOUD } else { &ENQUEUE };
+        match db.call(Mode::Write, routine, round.rows(&turn, &Locked::new())).await {
+            // The server's queue of notifications is full, which must not keep a command out.
+            Err(error) if aloud && error.code == Code::TooLarge => aloud = false,
+            rows => break rows?,
+        }
+    };
     round.take_in(&turn, rows, aloud)?;
     if round.turn().is_empty() {
         return Ok(round.results());

@@ -34,7 +34,11 @@ pub(super) async fn record(db: &Database, store: &Sqlite, topic: Topic, signals:
 
 pub(super) async fn listen(store: &Sqlite, topic: Topic, subscribers: &broadcast::Sender<Signal>) -> Result<()> {
     let (mut reader, origin) = (store.connect(false).await?, store.origin);
-    let mut bell = Bell::of(store.options.get_filename()).ok();
+    let mut bell = Bell::of(store.options.get_filename())
+        .inspect_err(
+            |error| tracing::warn!(%error, "inotify cannot watch the store, so waits are up to {POLL:?} longer"),
+        )
+        .ok();
     let mut seen: i64 = 0;
     for mut row in reader.fetch("SELECT coalesce(max(id), 0) FROM signals", &arguments()).await? {
         seen = row.take()?;

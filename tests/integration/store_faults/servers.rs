@@ -108,3 +108,16 @@ async fn a_role_that_only_reads_can_list_but_cannot_start_a_daemon() {
     wfms.run(&["list"]).await.success();
     assert!(wfms.run(&["serve"]).await.exits_with(1).stderr.contains("permission denied"));
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn f5_commands_are_queued_where_notifications_are_refused_for_lack_of_room() {
+    let db = Database::postgres().await;
+    let store = db.open().await;
+    // A real queue would take 8 GB to fill. Named last, the catalog's own function is hidden by this one.
+    let full = "CREATE FUNCTION wfms.pg_notify(text, text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN RAISE program_limit_exceeded; END $$;
+        DO $$ DECLARE name regprocedure; BEGIN FOR name IN SELECT oid FROM pg_proc WHERE proname LIKE 'wfms%' LOOP
+        EXECUTE format('ALTER FUNCTION %s SET search_path = wfms, pg_catalog', name); END LOOP; END $$";
+    execute(&mut connect(&db).await, full).await;
+    store.operate_on(&suspend(), add(&store, 1).await[0]).await.unwrap();
+    assert_eq!(store.control.claim(&claim_request(&store).await).await.unwrap().len(), 1);
+}

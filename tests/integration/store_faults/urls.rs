@@ -38,11 +38,11 @@ async fn parameters_for_other_clients_are_logged_by_name_only() {
 #[tokio::test]
 async fn a_password_parameter_comes_before_the_password_file() {
     let cluster = Cluster::new().await;
-    execute(&mut connect(&cluster.database()).await, "ALTER ROLE postgres PASSWORD 'a&b c'").await;
+    execute(&mut connect(&cluster.database()).await, "ALTER ROLE postgres PASSWORD 'a&b c+d'").await;
     cluster.stop().await;
     fs::write(cluster.folder().join("pg_hba.conf"), "host all all 127.0.0.1/32 scram-sha-256\n").unwrap();
     cluster.start().await;
-    let wfms = Wfms::new(&Database::at(format!("{}?password=a%26b%20c", cluster.url())));
+    let wfms = Wfms::new(&Database::at(format!("{}?password=a%26b%20c+d", cluster.url())));
     fs::write(wfms.folder().join("password"), "of another role").unwrap();
     wfms.set("store.password_file", "password").run(&["migrate"]).await.success();
 }

@@ -99,7 +99,7 @@ impl Pool {
         let mut watch = Watch::start(health, true);
         let pooled = timeout(wait, self.0.get()).await.map_err(|_| silent(wait)).and_then(|got| {
             got.map_err(|error| match error {
-                PoolError::Backend(error) => error,
+                PoolError::Backend(error) => for_callers(error),
                 _ => Error::unavailable("it has been closed"),
             })
         });
@@ -114,6 +114,11 @@ impl Pool {
         let closing = resting.into_iter().map(|pooled| pooled.connection.close());
         let _silent = timeout(SLOW, futures_util::future::join_all(closing)).await;
     }
+}
+
+/// `busy` is kept apart until here because it is no outage: a row left locked would otherwise put off every takeover.
+fn for_callers(error: Error) -> Error {
+    if error.code == Code::Busy { Error::unavailable(error.message) } else { error }
 }
 
 fn silent(deadline: Duration) -> Error {
@@ -173,8 +178,7 @@ impl Loan {
         if !self.sound {
             self.health.note_breakage();
         }
-        // No outage, or a row that somebody has left locked would put off every takeover for good.
-        result.map_err(|error| if error.code == Code::Busy { Error::unavailable(error.message) } else { error })
+        result.map_err(for_callers)
     }
 }
 
