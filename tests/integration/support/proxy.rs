@@ -98,6 +98,11 @@ async fn relay(mut client: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()
         let state = state.lock();
         (state.target.clone(), state.silence.clone(), state.cut.clone())
     };
+    // A connection that never says a word would hold up a crashing PostgreSQL for its whole authentication timeout.
+    if silence.is_cancelled() {
+        cut.cancelled().await;
+        return Ok(());
+    }
     let mut server = TcpStream::connect(target).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let ((mut from_client, to_client), (from_server, mut to_server)) = (client.split(), server.split());
