@@ -6,6 +6,8 @@ mod listener;
 mod options;
 mod routines;
 
+use std::sync::Weak;
+
 use async_trait::async_trait;
 use sqlx::postgres::PgConnectOptions;
 use tokio::sync::broadcast;
@@ -84,7 +86,7 @@ impl Dialect for Postgres {
             .map(drop)
     }
 
-    async fn listen(&self, topic: Topic, subscribers: &broadcast::Sender<Signal>) -> Result<()> {
+    async fn listen(&self, _db: &Weak<Database>, topic: Topic, subscribers: &broadcast::Sender<Signal>) -> Result<()> {
         listener::listen(&self.options, topic, subscribers).await
     }
 }

@@ -9,7 +9,7 @@ mod table;
 mod words;
 
 use std::sync::{
-    Arc,
+    Arc, Weak,
     atomic::{AtomicI64, Ordering},
 };
 
@@ -80,11 +80,11 @@ impl Dialect for Sqlite {
         if self.in_memory() { Ok(()) } else { signals::record(db, self, topic, signals).await }
     }
 
-    async fn listen(&self, topic: Topic, subscribers: &broadcast::Sender<Signal>) -> Result<()> {
+    async fn listen(&self, db: &Weak<Database>, topic: Topic, subscribers: &broadcast::Sender<Signal>) -> Result<()> {
         if self.in_memory() {
             let _nobody = subscribers.send(Signal::Missed);
             return Ok(());
         }
-        signals::listen(self, topic, subscribers).await
+        signals::listen(db, self, topic, subscribers).await
     }
 }

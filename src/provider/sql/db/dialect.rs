@@ -1,5 +1,7 @@
 //! All that differs between the databases.
 
+use std::sync::Weak;
+
 use async_trait::async_trait;
 use tokio::sync::broadcast;
 
@@ -56,7 +58,7 @@ pub trait Dialect: Send + Sync {
     async fn publish(&self, db: &Database, topic: Topic, signals: &[Signal]) -> Result<()>;
 
     /// Passes on what is published, beginning with [`Signal::Missed`], until the connection fails.
-    async fn listen(&self, topic: Topic, subscribers: &broadcast::Sender<Signal>) -> Result<()>;
+    async fn listen(&self, db: &Weak<Database>, topic: Topic, subscribers: &broadcast::Sender<Signal>) -> Result<()>;
 }
 
 /// One connection. After an `unavailable` error, or a call that was dropped, it is not used again.

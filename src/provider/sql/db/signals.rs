@@ -21,6 +21,7 @@ const RECONNECT: Duration = Duration::from_millis(500);
 type Outgoing = (Vec<Signal>, oneshot::Sender<()>);
 
 pub(super) struct Signals {
+    db: Weak<Database>,
     outbox: mpsc::Sender<Outgoing>,
     subscribers: [(broadcast::Sender<Signal>, Once); 2],
     stopped: CancellationToken,
@@ -29,8 +30,9 @@ pub(super) struct Signals {
 impl Signals {
     pub(super) fn start(db: Weak<Database>) -> Self {
         let (outbox, outgoing) = mpsc::channel(BACKLOG);
-        tokio::spawn(send(db, outgoing));
+        tokio::spawn(send(db.clone(), outgoing));
         Self {
+            db,
             outbox,
             subscribers: TOPICS.map(|_| (broadcast::channel(BACKLOG).0, Once::new())),
             stopped: CancellationToken::new(),
@@ -93,9 +95,9 @@ impl Database {
         let (subscribers, started) = &self.signals.subscribers[topic as usize];
         let receiver = subscribers.subscribe();
         started.call_once(|| {
-            let (dialect, subscribers) = (self.dialect.clone(), subscribers.clone());
+            let (db, dialect, subscribers) = (self.signals.db.clone(), self.dialect.clone(), subscribers.clone());
             tokio::spawn(self.signals.stopped.clone().run_until_cancelled_owned(async move {
-                while let Err(error) = dialect.listen(topic, &subscribers).await {
+                while let Err(error) = dialect.listen(&db, topic, &subscribers).await {
                     tracing::debug!(%error, "not listening for signals; polling covers for them");
                     tokio::time::sleep(RECONNECT).await;
                 }
