@@ -70,7 +70,7 @@ impl Dialect for Postgres {
             objects: "SELECT relname::text FROM pg_class WHERE relname = 'wfms_meta' AND relnamespace = to_regnamespace('wfms')
                       UNION ALL
                       SELECT proname::text FROM pg_proc WHERE proname LIKE 'wfms\\_%' AND pronamespace = to_regnamespace('wfms')",
-            migrations: &[include_str!("schema-1.sql")],
+            migrations: &[include_str!("schema-1.sql"), include_str!("schema-2.sql")],
             routines: routines.collect(),
         }
     }

@@ -70,7 +70,7 @@ impl Dialect for Sqlite {
     fn schema(&self) -> Schema {
         Schema {
             objects: "SELECT name FROM sqlite_schema",
-            migrations: &[include_str!("schema-1.sql")],
+            migrations: &[include_str!("schema-1.sql"), include_str!("schema-2.sql")],
             routines: Vec::new(),
         }
     }
