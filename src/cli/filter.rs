@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::{Session, output::note};
 use crate::{
-    model::{Field, Filter, Result, Timestamp, VirtualPath, limits::quoted, site_key},
+    model::{Condition, Field, Filter, Result, Timestamp, VirtualPath, limits::quoted, site_key},
     suggest::did_you_mean,
 };
 
@@ -131,6 +131,14 @@ pub(super) async fn hint_at_typos(filter: &Filter, session: &Session) -> Result<
         let groups = session.providers.query.count(&Filter::default(), std::slice::from_ref(&field), None).await?;
         let values = groups.iter().flat_map(|group| &group.values).filter_map(|(_, value)| value.as_str());
         hint(&field, given, &values.map(str::to_owned).collect::<Vec<_>>());
+    }
+    for Condition { name, .. } in &filter.conditions {
+        // Of two groups, at most one is that of the instances without it.
+        let groups =
+            session.providers.query.count(&Filter::default(), &[Field::Property(name.clone())], Some(2)).await?;
+        if groups.iter().flat_map(|group| &group.values).all(|(_, value)| value.is_null()) {
+            note(format_args!("No instance has the property {}", quoted(name)));
+        }
     }
     Ok(())
 }

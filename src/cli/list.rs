@@ -73,7 +73,7 @@ pub(super) fn row(instance: &Instance, session: &Session) -> Vec<Cell> {
 pub(super) async fn count(args: CountArgs, session: &Session) -> Result<ExitCode> {
     let Session { providers, out, .. } = session;
     let filter = args.filter.parse(session.now)?;
-    let by = Field::parse_list(&args.by.join(","))?;
+    let by = Field::parse_lists(&args.by)?;
     let limit = args.amount.for_reader(out);
     // One more than is shown tells whether there are more.
     let mut groups = providers.query.count(&filter, &by, limit.map(|limit| limit.min(u32::MAX as usize) + 1)).await?;
@@ -101,11 +101,11 @@ pub(super) async fn count(args: CountArgs, session: &Session) -> Result<ExitCode
 }
 
 fn group_row(group: &Group, session: &Session) -> Vec<Cell> {
-    let values = group.values.iter().map(|(field, value)| match (field, value) {
+    let values = group.values.iter().map(|(field, value)| match (field, &**value) {
         (_, Value::Null) => Cell::default(),
         (Field::Status, Value::String(text)) => text.parse().map_or_else(|_| text.into(), Cell::status),
         (_, Value::String(text)) => text.into(),
-        (_, other) => other.into(),
+        _ => value.into(),
     });
     let count = if session.out.is_terminal() { HumanCount(group.count).into() } else { group.count.into() };
     values.chain([count]).collect()

@@ -93,7 +93,7 @@ impl Context {
 
     /// Sets a value that operators can search and group by. Null removes it.
     pub fn set_property(&mut self, name: impl Into<String>, value: impl Into<Value>) {
-        self.changes.properties.insert(name.into(), value.into());
+        self.changes.properties.insert(name.into(), value.into().into());
     }
 
     /// Removes a property, if it is set.

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BulkId, Error, Filter, Request, Result, Timestamp, limits::quoted, parse_duration};
+use super::{BulkId, Error, Filter, Request, Result, Timestamp, check_units, limits::quoted, parse_duration};
 
 /// How many instances a second an action takes up, across the farm.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -40,6 +40,7 @@ impl FromStr for Rate {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        check_units(text)?;
         let (count, unit) = text.split_once('/').unwrap_or((text, "s"));
         match (count.trim().parse::<f64>(), parse_duration(&format!("1{}", unit.trim()))) {
             (Ok(count), Some(unit)) if unit_is_named(text) => (count / unit.as_secs_f64()).try_into(),
@@ -88,6 +89,8 @@ impl NewBulk {
                 "an action needs instance ids or a filter; for every unfinished instance, filter by status",
             ));
         }
+        // A filter that was built in code has not been through the checks on its values.
+        Filter::parse(self.filter.to_pairs(), Timestamp::UNIX_EPOCH)?;
         self.request.check()
     }
 
@@ -169,6 +172,7 @@ mod tests {
         for text in ["20/s", "2.5/s", "100/m", "1.234/m", "500/h", "1/d", "0.123456789/s"] {
             assert_eq!(text.parse::<Rate>().unwrap().to_string(), text);
         }
+        assert!("100/M".parse::<Rate>().unwrap_err().message.contains("ambiguous"));
         assert_eq!("120/m".parse::<Rate>().unwrap().to_string(), "2/s");
     }
 }

@@ -1,32 +1,49 @@
 //! Comparisons on properties: `--where total>100`.
 
-use std::{fmt, str::FromStr};
+use std::{borrow::Cow, fmt, str::FromStr};
 
-use serde_json::Value;
+use super::{
+    Error, PropertyValue, Result,
+    blank::{is_blank, trimmed},
+    decimal,
+    limits::{self, quoted},
+};
 
-use super::{Error, Result, limits};
+/// Each opening quotation mark with its closing one.
+const QUOTES: [(char, char); 5] = [('\'', '\''), ('"', '"'), ('`', '`'), ('‘', '’'), ('“', '”')];
+/// What signs are made of.
+const SIGNS: [char; 6] = ['=', '<', '>', '≠', '≤', '≥'];
+/// What other languages put before `=`, as in `~=`.
+const MODIFIERS: [char; 4] = ['!', '~', '^', '*'];
 
 /// How a property is compared.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString)]
 pub enum Comparison {
     /// `=`
-    #[strum(serialize = "=")]
+    #[strum(to_string = "=", serialize = "==")]
     Equal,
     /// `!=`: the property is there, with another value.
-    #[strum(serialize = "!=")]
+    #[strum(to_string = "!=", serialize = "<>", serialize = "≠")]
     NotEqual,
     /// `<`
-    #[strum(serialize = "<")]
+    #[strum(to_string = "<")]
     Less,
     /// `<=`
-    #[strum(serialize = "<=")]
+    #[strum(to_string = "<=", serialize = "≤")]
     AtMost,
     /// `>`
-    #[strum(serialize = ">")]
+    #[strum(to_string = ">")]
     Greater,
     /// `>=`
-    #[strum(serialize = ">=")]
+    #[strum(to_string = ">=", serialize = "≥")]
     AtLeast,
+}
+
+impl Comparison {
+    /// Whether it is one of `<`, `<=`, `>` and `>=`.
+    pub fn is_order(self) -> bool {
+        !matches!(self, Self::Equal | Self::NotEqual)
+    }
 }
 
 /// A test on one property.
@@ -39,18 +56,86 @@ pub struct Condition {
     pub name: String,
     /// The test.
     pub comparison: Comparison,
-    /// The value as it was typed.
+    /// The value, without the quotes that it was typed in.
     pub value: String,
 }
 
 impl Condition {
     /// The value, if it reads as a number.
     pub fn number(&self) -> Option<PropertyValue> {
-        let text = self.value.as_str();
-        let whole = text.parse::<i64>().map(Value::from).or_else(|_| text.parse::<u64>().map(Value::from));
-        let number =
-            whole.ok().or_else(|| text.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::from));
-        number.as_ref().map(PropertyValue::of)
+        PropertyValue::of_number(&self.value)
+    }
+
+    /// Whether the text is meant as a test, even if it has a mistake.
+    pub fn has_sign(text: &str) -> bool {
+        text.contains(SIGNS)
+    }
+
+    /// An error is the rest of a sentence about the text.
+    fn read(text: &str) -> Result<Self, &'static str> {
+        let (name, rest) = match unquote(text)? {
+            Some(split) => split,
+            None => {
+                let before_sign = text.split(SIGNS).next().unwrap_or_default();
+                let name = before_sign.trim_end_matches(|c| is_blank(c) || MODIFIERS.contains(&c));
+                (name.to_owned(), &text[name.len()..])
+            }
+        };
+        let rest = trimmed(rest);
+        let value = rest.trim_start_matches(|c| SIGNS.contains(&c) || MODIFIERS.contains(&c));
+        let sign = &rest[..rest.len() - value.len()];
+        let comparison = sign.parse().map_err(|_| "is not NAME=VALUE (or !=, <, <=, >, >=)")?;
+        let value = trimmed(value);
+        let value = match unquote(value)? {
+            Some((value, "")) => value,
+            Some(_) => return Err("goes on after its quotes; give each test by itself"),
+            None => doubt_about(comparison, value).map_or_else(|| Ok(value.to_owned()), Err)?,
+        };
+        // An unset variable may stand between the quotes too, and nearly everything differs from nothing.
+        if value.is_empty() && comparison != Comparison::Equal {
+            return Err("has an empty value, which can only be tested with =");
+        }
+        Ok(Self { name, comparison, value })
+    }
+}
+
+/// If the text begins with a quotation mark: what is quoted, and what follows. A doubled mark stands for itself.
+fn unquote(text: &str) -> Result<Option<(String, &str)>, &'static str> {
+    let Some((mut rest, close)) = QUOTES.iter().find_map(|&(open, close)| Some((text.strip_prefix(open)?, close)))
+    else {
+        return Ok(None);
+    };
+    let mut content = String::new();
+    loop {
+        let (part, after) = rest.split_once(close).ok_or("has a quote that is not closed")?;
+        content.push_str(part);
+        let Some(more) = after.strip_prefix(close) else { return Ok(Some((content, after))) };
+        content.push(close);
+        rest = more;
+    }
+}
+
+/// Why a value without quotes may not be meant literally.
+fn doubt_about(comparison: Comparison, value: &str) -> Option<&'static str> {
+    let lower = value.to_lowercase();
+    let second_test = value.rsplit_once('=').is_some_and(|(before, _)| before.contains([' ', ',', ';', '&', '|']));
+    let is_pattern = value.contains([',', '|', '*']) || lower.contains(" or ") || lower.contains(" and ");
+    let bare: String = value.replace('−', "-").chars().filter(|&c| !is_blank(c) && !",_'$€£¥%".contains(c)).collect();
+    let is_formatted_number = decimal::plain(value).is_none() && decimal::plain(&bare).is_some();
+    if value.is_empty() {
+        Some("has an empty value; write NAME='' for the empty string")
+    } else if value.starts_with('=') || value.contains(&SIGNS[1..]) || second_test {
+        Some("has a second sign; give each test by itself, or put the value in quotes")
+    } else if is_formatted_number && (comparison != Comparison::Equal || value.contains(',')) {
+        Some("is ambiguous: write a number as in 1234.5, or put text in quotes")
+    } else if is_pattern && comparison == Comparison::NotEqual {
+        Some("is ambiguous: there are no lists or patterns, so give a test for each value, or put the value in quotes")
+    } else if matches!(&*lower, "true" | "false") && lower != value {
+        Some("is ambiguous: write true or false in lower case, or put text in quotes")
+    } else if lower == "null" && comparison == Comparison::Equal {
+        Some("cannot find instances without the property; for the text, put it in quotes")
+    } else {
+        None
     }
 }
 
@@ -58,84 +143,68 @@ impl FromStr for Condition {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let malformed = || Error::invalid(format!("{} is not NAME=VALUE (or !=, <, <=, >, >=)", limits::quoted(text)));
-        let mut start = text.find(['=', '<', '>']).ok_or_else(malformed)?;
-        if text[..=start].ends_with("!=") {
-            start -= 1;
-        }
-        let (name, rest) = text.split_at(start);
-        let (sign, value) = rest.split_at(if rest[1..].starts_with('=') { 2 } else { 1 });
-        let comparison = if sign == "==" { Comparison::Equal } else { sign.parse().map_err(|_| malformed())? };
-        // Spaces on both sides of the sign are layout; on one side only, they are part of the name or value.
-        let spaced = name.ends_with(' ') && value.starts_with(' ');
-        let (name, value) = if spaced { (name.trim_end(), value.trim_start()) } else { (name, value) };
-        limits::check_name("the property's name", name)?;
-        limits::check_text("the value", value, limits::PROPERTY_BYTES)?;
-        Ok(Self { name: name.to_owned(), comparison, value: value.to_owned() })
+        let condition =
+            Self::read(trimmed(text)).map_err(|problem| Error::invalid(format!("{} {problem}", quoted(text))))?;
+        limits::check_name("the property's name", &condition.name)?;
+        limits::check_text("the value", &condition.value, limits::PROPERTY_BYTES)?;
+        Ok(condition)
     }
 }
 
+/// With quotes wherever it would not read back without them.
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, comparison, value } = self;
-        // Written plainly, these would read back as another sign. Spaces are a last resort: they swallow their neighbours.
-        match comparison {
-            Comparison::Equal if name.ends_with('!') => write!(f, "{name} = {value}"),
-            Comparison::Equal if value.starts_with('=') => write!(f, "{name}=={value}"),
-            Comparison::Less | Comparison::Greater if value.starts_with('=') => {
-                write!(f, "{name} {comparison} {value}")
-            }
-            _ => write!(f, "{name}{comparison}{value}"),
-        }
+        let name_is_plain = Self::read(trimmed(&format!("{name}=x"))).is_ok_and(|read| read.name == *name);
+        let value_is_plain = Self::read(&format!("x{comparison}{value}"))
+            .is_ok_and(|read| read.comparison == *comparison && read.value == *value);
+        write!(f, "{}{comparison}{}", quoted_unless(name_is_plain, name), quoted_unless(value_is_plain, value))
     }
 }
 
-/// A property's value in the form in which it is compared and grouped.
-#[derive(Debug, Clone, PartialEq)]
-pub struct PropertyValue {
-    /// A string itself, a number in one spelling per value, or anything else as JSON.
-    pub text: String,
-    /// Set for a number.
-    pub number: Option<f64>,
-    /// Whether it is a string.
-    pub is_string: bool,
-}
-
-impl PropertyValue {
-    /// The comparable form of a value.
-    pub fn of(value: &Value) -> Self {
-        let text = match value {
-            Value::String(text) => text.clone(),
-            // Rust writes 100.0 as 100, which is how the integer is written; adding zero turns -0 into 0.
-            Value::Number(number) if number.is_f64() => (number.as_f64().unwrap_or_default() + 0.0).to_string(),
-            other => other.to_string(),
-        };
-        Self { text, number: value.as_f64(), is_string: value.is_string() }
-    }
+fn quoted_unless(is_plain: bool, text: &str) -> Cow<'_, str> {
+    let mark = if text.matches('\'').count() > text.matches('"').count() { "\"" } else { "'" };
+    if is_plain { text.into() } else { format!("{mark}{}{mark}", text.replace(mark, &mark.repeat(2))).into() }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Comparison::*, *};
 
     #[test]
-    fn the_first_sign_splits_name_from_value() {
+    fn a_test_is_read_as_people_type_it() {
         for (typed, name, comparison, value) in [
-            ("a.b=c=d", "a.b", Comparison::Equal, "c=d"),
-            ("total >= 10", "total", Comparison::AtLeast, "10"),
-            ("who!=me", "who", Comparison::NotEqual, "me"),
-            ("né<é", "né", Comparison::Less, "é"),
-            ("empty=", "empty", Comparison::Equal, ""),
+            ("a.b=c=d", "a.b", Equal, "c=d"),
+            ("total >= 10", "total", AtLeast, "10"),
+            (" total> 100\r", "total", Greater, "100"),
+            ("total ==100", "total", Equal, "100"),
+            ("total<>50", "total", NotEqual, "50"),
+            ("total ≤ 5", "total", AtMost, "5"),
+            ("region != 'north'", "region", NotEqual, "north"),
+            ("\"a<b\" = “x, y”", "a<b", Equal, "x, y"),
+            ("who='O''Brien '", "who", Equal, "O'Brien "),
+            ("who=O'Brien, Pat", "who", Equal, "O'Brien, Pat"),
+            ("né<é", "né", Less, "é"),
+            ("day>2027-03-01 09:00", "day", Greater, "2027-03-01 09:00"),
+            ("empty=''", "empty", Equal, ""),
         ] {
-            assert_eq!(typed.parse(), Ok(Condition { name: name.into(), comparison, value: value.into() }));
+            let meant = Condition { name: name.into(), comparison, value: value.into() };
+            assert_eq!((typed.parse(), meant.to_string().parse()), (Ok(meant.clone()), Ok(meant)), "{typed}");
         }
     }
 
     #[test]
-    fn a_number_has_one_spelling() {
-        for typed in ["n=100", "n=100.0", "n=1e2", "n=+100"] {
-            assert_eq!(typed.parse::<Condition>().unwrap().number().unwrap().text, "100");
+    fn a_test_that_may_mean_something_else_is_refused() {
+        for (cause, mistakes) in [
+            ("empty value", &["a!=", "a=", "a> ", "a!=''", "a>=\"\"", "a!=\u{200b}"][..]),
+            ("is not NAME=VALUE", &["a", "a=>1", "a=<1", "a!==1", "a=!1", "a=~x", "a~=x", "a! =1", "'a=1'"]),
+            ("second sign", &["a> =1", "1<a<5", "a=1 and b=2", "a!=1,b!=2", "a=1&b=2"]),
+            ("quote", &["a!='x", "a!='x' and b='y'", "a!=True", "a=null"]),
+            ("ambiguous", &["a>1,000", "a=1,5", "a<$5", "a>1 000", "a!=x,y", "a!=x*", "a!=x or y"]),
+        ] {
+            for typed in mistakes {
+                assert!(typed.parse::<Condition>().unwrap_err().message.contains(cause), "{typed}");
+            }
         }
-        assert_eq!("n=inf".parse::<Condition>().unwrap().number(), None);
     }
 }

@@ -3,7 +3,12 @@
 use chrono::SecondsFormat;
 use serde::{Serialize, Serializer};
 
-use super::{Condition, Error, Result, Status, Timestamp, VirtualPath, error::unknown_word, limits, parse_past};
+use super::{
+    Condition, Error, Result, Status, Timestamp, VirtualPath,
+    blank::{trimmed, visible_name},
+    error::unknown_word,
+    limits, parse_past,
+};
 
 /// Tests that an instance must all pass. The default matches every instance.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -77,7 +82,7 @@ impl Filter {
 
     /// Reads flags or query parameters. `now` is the store's time, from which ages are counted.
     ///
-    /// An empty value is refused, so that an unset shell variable cannot widen an action.
+    /// An empty or blank value is refused, so that an unset shell variable cannot widen an action.
     pub fn parse<N: AsRef<str>, V: AsRef<str>>(
         pairs: impl IntoIterator<Item = (N, V)>,
         now: Timestamp,
@@ -87,6 +92,9 @@ impl Filter {
             let name = name.as_ref().replace('-', "_");
             if !Self::NAMES.contains(&name.as_str()) {
                 return Err(unknown_word("filter", &name, Self::NAMES));
+            }
+            if trimmed(value.as_ref()).is_empty() {
+                return Err(Error::invalid("the value is empty").at(&name));
             }
             filter.set(&name, value.as_ref(), now).map_err(|error| error.at(&name))?;
         }
@@ -128,14 +136,11 @@ impl Filter {
         *self == Self::default()
     }
 
-    fn set(&mut self, name: &str, value: &str, now: Timestamp) -> Result<()> {
-        if value.is_empty() {
-            return Err(Error::invalid("the value is empty"));
-        }
+    pub(super) fn set(&mut self, name: &str, value: &str, now: Timestamp) -> Result<()> {
         limits::check_text("the value", value, limits::REASON_BYTES)?;
         let text = value.to_owned();
         match name {
-            "site" => once(&mut self.site, text),
+            "site" => once(&mut self.site, visible_name(value)),
             "path" => once(&mut self.path, value.parse()?),
             "workflow" => once(&mut self.workflow, text),
             "workflow_version" => once(&mut self.workflow_version, parse_version(value)?),
@@ -228,7 +233,9 @@ mod tests {
     #[test]
     fn an_empty_value_never_means_all() {
         for name in Filter::NAMES {
-            assert!(parse(&[(name, "")]).is_err(), "{name}");
+            for blank in ["", " ", "\r\n", "\u{feff}"] {
+                assert!(parse(&[(name, blank)]).is_err(), "{name}");
+            }
         }
     }
 }

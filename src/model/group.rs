@@ -3,9 +3,8 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Serialize, Serializer, ser::SerializeMap};
-use serde_json::Value;
 
-use super::{Error, Result, error::unknown_word, limits};
+use super::{Error, Property, Result, error::unknown_word, limits};
 
 const SERVICE: &str = "service";
 
@@ -56,8 +55,16 @@ impl Field {
 
     /// Reads names separated by commas. `service` stands for `site,path`.
     pub fn parse_list(text: &str) -> Result<Vec<Self>> {
-        let mut fields = Vec::new();
-        for name in text.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+        Self::parse_lists((!text.is_empty()).then_some(text))
+    }
+
+    /// The same for a flag or parameter that may be repeated. None of them may be empty.
+    pub(crate) fn parse_lists(lists: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<Self>> {
+        let (lists, mut fields) = (Vec::from_iter(lists), Vec::new());
+        for name in lists.iter().flat_map(|list| list.as_ref().split(',')).map(str::trim) {
+            if name.is_empty() {
+                return Err(Error::invalid("a field to count by is empty"));
+            }
             let named = if name.eq_ignore_ascii_case(SERVICE) {
                 vec![Self::Site, Self::Path]
             } else {
@@ -110,7 +117,7 @@ impl fmt::Display for Field {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Group {
     /// The fields asked for, each with its value, or null where the instances have none.
-    pub values: Vec<(Field, Value)>,
+    pub values: Vec<(Field, Property)>,
     /// The number of instances.
     pub count: u64,
 }

@@ -5,11 +5,11 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Error;
+use super::{Error, blank::is_blank};
 
 /// Strips what comes along when an id is pasted from JSON, a table or a web page.
 fn unwrapped(text: &str) -> &str {
-    text.trim_matches(|c: char| c.is_whitespace() || "\"'`,;\u{feff}\u{200b}“”‘’".contains(c))
+    text.trim_matches(|c: char| is_blank(c) || "\"'`,;“”‘’".contains(c))
 }
 
 macro_rules! uuid_id {

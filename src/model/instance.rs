@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
-    Error, InstanceId, Json, Result, Service, Status, Timestamp, VirtualPath,
-    limits::{self, check_count, check_json, check_name, check_nesting, check_text},
+    Error, InstanceId, Json, Property, Result, Service, Status, Timestamp, VirtualPath,
+    blank::{trimmed, visible_name},
+    limits::{self, check_count, check_json, check_name, check_text},
     time::in_range,
 };
 
 /// Named values that operators can search and group by.
-pub type Properties = BTreeMap<String, Value>;
+pub type Properties = BTreeMap<String, Property>;
 
 /// Why an instance is `faulted`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,16 +124,7 @@ impl Instance {
         check_names("timers", "a timer's name", self.timers.keys())?;
         check_names("properties", "a property's name", self.properties.keys())?;
         for (name, value) in &self.properties {
-            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            check_text("the value", &text, limits::PROPERTY_BYTES)
-                .and_then(|()| {
-                    if value.is_string() {
-                        Ok(())
-                    } else {
-                        check_nesting("the value", text.as_bytes(), limits::NESTING)
-                    }
-                })
-                .map_err(|error| error.at(format_args!("property {}", limits::quoted(name))))?;
+            value.check().map_err(|error| error.at(format_args!("property {}", limits::quoted(name))))?;
         }
         self.replies.iter().try_for_each(Reply::check)?;
         self.state.iter().try_for_each(|state| check_json("the state", state))
@@ -167,6 +158,7 @@ pub struct NewInstance {
     pub id: Option<InstanceId>,
     pub site: String,
     pub path: VirtualPath,
+    #[serde(deserialize_with = "workflow_name")]
     pub workflow: String,
     pub version: Option<u32>,
     pub status: Option<Status>,
@@ -187,6 +179,11 @@ pub struct NewInstance {
     pub replies: Option<Vec<Reply>>,
     #[cfg_attr(feature = "cli", schema(value_type = Json, required = false))]
     pub state: Option<Json>,
+}
+
+/// No host would run `"order "`.
+fn workflow_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    String::deserialize(deserializer).map(|name| trimmed(&name).to_owned())
 }
 
 impl NewInstance {
@@ -224,7 +221,7 @@ impl NewInstance {
         let timers = self.timers.unwrap_or_default().into_iter().map(|(name, due)| Ok((name, in_range(Some(due))?)));
         let instance = Instance {
             id: self.id.unwrap_or_else(InstanceId::generate),
-            site: self.site,
+            site: visible_name(&self.site),
             path: self.path,
             workflow: self.workflow,
             version: self.version.unwrap_or(1),

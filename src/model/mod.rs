@@ -1,10 +1,12 @@
 //! The vocabulary of wfms and its rules, as plain data and pure functions. Nothing here does I/O.
 
+mod blank;
 mod bulk;
 mod clock;
 mod command;
 mod condition;
 mod contest;
+mod decimal;
 mod decision;
 mod delivery;
 mod error;
@@ -18,19 +20,22 @@ mod json;
 pub mod limits;
 mod lock;
 mod page;
+mod property;
 mod save;
 #[cfg(feature = "cli")]
 mod schemas;
 mod service;
 mod signal;
 mod status;
+mod stored_filter;
 mod time;
 mod token;
 
+pub(crate) use blank::visible_name;
 pub use bulk::{Bulk, BulkPlan, BulkState, NewBulk, Rate};
 pub use clock::Clock;
 pub use command::{Accepted, Command, CommandState, ErrorEntry, HistoryEntry, Operation, Outcome, Receipt, Request};
-pub use condition::{Comparison, Condition, PropertyValue};
+pub use condition::{Comparison, Condition};
 pub use contest::{Contest, LockState};
 pub use decision::{Decision, Found, Task};
 pub use delivery::{Claim, ClaimRequest, Report, RetrySchedule, Verdict, Wake, doubling_backoff};
@@ -46,10 +51,11 @@ pub use json::Json;
 pub(crate) use json::Verbatim;
 pub use lock::{Attempt, Busy, Creation, Held, LockRequest, Owner, Progress, Purpose, Renewal, Target, Waiting};
 pub use page::{Cursor, Page, PageRequest};
+pub use property::{Property, PropertyValue};
 pub use save::{Changes, Save, SaveId, Saved};
 pub use service::{KnownService, Service, VirtualPath, site_key};
 pub use signal::{Signal, Topic};
 pub use status::{Action, Status};
-pub(crate) use time::parse_duration;
 pub use time::{Timestamp, When, parse_past};
+pub(crate) use time::{check_units, parse_duration};
 pub use token::{Role, Token};

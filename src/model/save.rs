@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{
     Action, Clock, Code, Command, CommandId, Error, Failure, Fault, Fence, Held, Instance, Json, LockId, Progress,
-    Reply, Result, Status, Task, Timestamp, When, doubling_backoff, instance::distinct,
+    Property, Reply, Result, Status, Task, Timestamp, When, doubling_backoff, instance::distinct,
 };
 
 /// What a step changes. Whatever is left out keeps its value.
@@ -24,7 +23,7 @@ pub struct Changes {
     /// Timers to set; `None` removes one.
     pub timers: BTreeMap<String, Option<When>>,
     /// Properties to set; null removes one.
-    pub properties: BTreeMap<String, Value>,
+    pub properties: BTreeMap<String, Property>,
     /// All the instance's keys.
     pub keys: Option<Vec<String>>,
     /// All that it waits for.
@@ -168,9 +167,9 @@ impl Held {
             };
         }
         for (name, value) in changes.properties {
-            match value {
-                Value::Null => instance.properties.remove(&name),
-                value => instance.properties.insert(name, value),
+            match value.is_null() {
+                true => instance.properties.remove(&name),
+                false => instance.properties.insert(name, value),
             };
         }
         if let Some(keys) = changes.keys {

@@ -5,13 +5,17 @@ use std::{fmt, str::FromStr, sync::Arc};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use super::{Error, Result, ServiceId, limits};
+use super::{
+    Error, Result, ServiceId,
+    blank::{is_blank, visible_name},
+    limits,
+};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// The form in which site names are compared: letter case does not count.
+/// The form in which site names are compared: letter case, space around them and invisible characters do not count.
 pub fn site_key(name: &str) -> String {
-    name.to_lowercase()
+    visible_name(name).to_lowercase()
 }
 
 /// A path under a site's URL, such as `/orders`. It cannot lead outside that URL.
@@ -20,7 +24,7 @@ pub fn site_key(name: &str) -> String {
 pub struct VirtualPath(String);
 
 impl VirtualPath {
-    /// The path as it was given.
+    /// The path as it was given, without space around it.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -45,15 +49,22 @@ impl VirtualPath {
     }
 
     fn confined(text: String) -> Result<Self> {
-        // Encoding is no help here: clients and servers resolve `%2e%2e` too, and some treat `\` as `/`.
-        if text.split(['/', '\\']).any(|segment| segment == "." || segment == "..") {
+        if climbs(&text) {
             return Err(Error::invalid(format!(
                 "the virtual path {} has a \".\" or \"..\" segment",
                 limits::quoted(&text)
             )));
         }
-        Ok(Self(text))
+        let inner = text.trim_matches(|c| c == '/' || is_blank(c));
+        // `/.. ` is a name like any other only as long as it keeps its space.
+        let is_padded = inner != text.trim_matches('/') && !climbs(inner);
+        Ok(Self(if is_padded { format!("/{inner}") } else { text }))
     }
+}
+
+/// Encoding is no help here: clients and servers resolve `%2e%2e` too, and some treat `\` as `/`.
+fn climbs(path: &str) -> bool {
+    path.split(['/', '\\']).any(|segment| segment == "." || segment == "..")
 }
 
 impl TryFrom<String> for VirtualPath {
@@ -96,10 +107,11 @@ pub struct Service {
 }
 
 impl Service {
-    /// Checks both parts.
+    /// Checks both parts, and drops the space around them.
     pub fn new(site: &str, path: &str) -> Result<Self> {
-        limits::check_name("the site name", site)?;
-        Ok(Self { site: site.to_owned(), path: path.parse()? })
+        let site = visible_name(site);
+        limits::check_name("the site name", &site)?;
+        Ok(Self { site, path: path.parse()? })
     }
 }
 
@@ -130,6 +142,15 @@ mod tests {
         assert_eq!(path.encoded(), "/orders/eu%20west/a%3Fb%23c%252e");
         assert_eq!(path.normalized(), "/orders/eu west/a?b#c%2e");
         assert_eq!("/".parse::<VirtualPath>().unwrap().encoded(), "");
+    }
+
+    #[test]
+    fn space_and_invisible_characters_are_no_part_of_a_service() {
+        let clean = Service::new("my shop", "/orders");
+        assert_eq!(Service::new(" my shop\r", " /orders/ "), clean);
+        assert_eq!(Service::new("\u{feff}my\u{a0}sh\u{ad}op", "orders\u{200b}"), clean);
+        assert_eq!(site_key(" Shop\u{200b} "), "shop");
+        assert!(Service::new(" ", "/").is_err());
     }
 
     #[test]

@@ -26,6 +26,7 @@ pub fn parse_past(text: &str, now: Timestamp) -> Result<Timestamp> {
 
 /// Reads `90s` or `1h 30m`. The terms are added here, since humantime panics if its own sum is exactly too large.
 pub(crate) fn parse_duration(mut text: &str) -> Option<Duration> {
+    check_units(text).ok()?;
     let mut sum = Duration::ZERO;
     loop {
         let unit = text.find(char::is_alphabetic).unwrap_or(text.len());
@@ -41,7 +42,23 @@ pub(crate) fn parse_duration(mut text: &str) -> Option<Duration> {
     }
 }
 
+/// Refuses what humantime would guess at: it takes `30M` for months, and `1 30m` for 130 minutes.
+pub(crate) fn check_units(text: &str) -> Result<()> {
+    let is_numeral = |c: char| c.is_ascii_digit() || c == '.';
+    let words: Vec<_> = text.split_whitespace().collect();
+    let splits_a_number = words.windows(2).any(|pair| pair[0].ends_with(is_numeral) && pair[1].starts_with(is_numeral));
+    let advice = if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        "write m for minutes, or months in full"
+    } else if splits_a_number && !text.contains([':', '-']) {
+        "give each number a unit, as in 1h 30m"
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(format!("{} is ambiguous: {advice}", quoted(text))))
+}
+
 fn parse_moment(text: &str) -> Result<Timestamp> {
+    check_units(text)?;
     let mut plain = text.to_uppercase().replace('/', "-");
     for zone in ["UTC", "GMT", "Z"] {
         plain = plain.trim_end_matches(zone).trim_end().to_owned();
@@ -159,6 +176,15 @@ mod tests {
         for typed in ["", "5", "1h 30", "1s 0", "1s-2s", "18446744073709551615s 1000ms"] {
             assert_eq!(parse_duration(typed), None, "{typed}");
         }
+    }
+
+    #[test]
+    fn a_duration_that_could_mean_two_lengths_is_refused() {
+        for typed in ["30M", "1h 30 M", "1 30m"] {
+            assert!(typed.parse::<When>().unwrap_err().message.contains("ambiguous"), "{typed}");
+            assert!(parse_past(typed, Utc::now()).unwrap_err().message.contains("ambiguous"), "{typed}");
+        }
+        assert!(parse_duration("6 months") > parse_duration("180d"));
     }
 
     #[test]

@@ -11,17 +11,18 @@ use humantime::format_duration;
 use strum::VariantArray;
 
 use super::file::BACKSLASH_ADVICE;
-use crate::model::parse_duration;
+use crate::model::{check_units, parse_duration, visible_name};
 use crate::suggest::did_you_mean;
 
 const MAX_NAME_BYTES: usize = 512;
 const LOG_LEVELS: [&str; 6] = ["off", "error", "warn", "info", "debug", "trace"];
 
 pub(super) fn name(text: &str) -> Result<String, String> {
+    let text = visible_name(text);
     if text.is_empty() || text.len() > MAX_NAME_BYTES || text.contains(char::is_control) {
         return Err(format!("must be 1 to {MAX_NAME_BYTES} bytes of text without control characters"));
     }
-    Ok(text.to_owned())
+    Ok(text)
 }
 
 pub(super) fn path(text: &str) -> Result<PathBuf, String> {
@@ -54,7 +55,10 @@ pub(super) fn duration(range: RangeInclusive<Duration>) -> impl FnOnce(&str) -> 
             let (least, most) = (format_duration(*range.start()), format_duration(*range.end()));
             Err(format!("must be from {least} to {most}, not {text:?}"))
         }
-        None => Err(format!(r#"must be a duration with a unit, such as "250ms", "30s" or "7d", not {text:?}"#)),
+        None => {
+            check_units(text).map_err(|error| error.message)?;
+            Err(format!(r#"must be a duration with a unit, such as "250ms", "30s" or "7d", not {text:?}"#))
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Actions on a filter. They are only recorded here; the daemons carry them out.
 
-use std::{collections::BTreeMap, num::NonZeroU64};
+use std::{fmt, num::NonZeroU64};
 
 use axum::{
     Extension, Json,
@@ -8,8 +8,8 @@ use axum::{
     http::{StatusCode, header},
     response::IntoResponse,
 };
-use serde::Deserialize;
-use serde_json::Value;
+use serde::{Deserialize, Deserializer, de};
+use serde_json::{Value, value::RawValue};
 use utoipa::ToSchema;
 
 use crate::{
@@ -31,7 +31,7 @@ use crate::{
 pub(super) struct BulkBody {
     action: Operation,
     #[schema(value_type = Filter)]
-    filter: BTreeMap<String, Value>,
+    filter: FilterBody,
     /// Why, for the history.
     reason: Option<String>,
     /// Lets a terminate replace commands that are being delivered.
@@ -81,7 +81,7 @@ pub(super) async fn start_bulk(
             reason: body.reason,
             force: body.force == Some(true),
         },
-        filter: pairs(body.filter).and_then(|pairs| Filter::parse(pairs, now)).map_err(|error| error.at("filter"))?,
+        filter: body.filter.pairs().and_then(|pairs| Filter::parse(pairs, now)).map_err(|error| error.at("filter"))?,
         limit: body.limit.map(u64::from),
         rate: body.rate.map(RateBody::read).transpose()?,
     };
@@ -92,24 +92,48 @@ pub(super) async fn start_bulk(
     Ok((StatusCode::ACCEPTED, [(header::LOCATION, format!("/v1/bulk/{}", bulk.id))], Json(bulk)).into_response())
 }
 
-/// A list stands for a repeated parameter. Null and an empty list are refused, since skipping them widens the action.
-fn pairs(filter: BTreeMap<String, Value>) -> Result<Vec<(String, String)>> {
-    let mut pairs = Vec::new();
-    for (name, value) in filter {
-        let values = match value {
-            Value::Array(values) if !values.is_empty() => values,
-            value => vec![value],
-        };
-        for value in values {
-            let text = match value {
-                Value::String(text) => text,
-                Value::Number(_) | Value::Bool(_) => value.to_string(),
-                _ => return Err(Error::invalid(format!("{} needs a value, or a list of values", quoted(&name)))),
-            };
-            pairs.push((name.clone(), text));
+/// The members of a filter as they were written. A map would keep only the last of two `where`, and widen the action.
+#[derive(Default)]
+struct FilterBody(Vec<(String, Box<RawValue>)>);
+
+impl FilterBody {
+    /// A list stands for a repeated parameter. Null and an empty list are refused, since skipping them widens the action.
+    fn pairs(&self) -> Result<Vec<(&str, String)>> {
+        let mut pairs = Vec::new();
+        for (name, value) in &self.0 {
+            let list = serde_json::from_str::<Vec<&RawValue>>(value.get()).ok().filter(|list| !list.is_empty());
+            for value in list.unwrap_or_else(|| vec![value]) {
+                let text = match serde_json::from_str(value.get()) {
+                    Ok(Value::String(text)) => text,
+                    Ok(Value::Number(_) | Value::Bool(_)) => value.get().to_owned(),
+                    _ => return Err(Error::invalid(format!("{} needs a value, or a list of values", quoted(name)))),
+                };
+                pairs.push((name.as_str(), text));
+            }
         }
+        Ok(pairs)
     }
-    Ok(pairs)
+}
+
+impl<'de> Deserialize<'de> for FilterBody {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> de::Visitor<'de> for FilterBody {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of filters")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(mut self, mut members: A) -> Result<Self, A::Error> {
+        while let Some(member) = members.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
 }
 
 /// Lists actions on a filter and their progress, newest first.

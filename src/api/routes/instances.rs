@@ -70,7 +70,7 @@ pub(super) async fn show_instance(
 )]
 pub(super) async fn count_instances(State(shared): State<Shared>, mut params: Params) -> Answer {
     let (providers, limit) = (shared.providers()?, params.limit(GROUPS)?);
-    let by = Field::parse_list(&params.take_all("by").join(","))?;
+    let by = Field::parse_lists(params.take_all("by"))?;
     let filter = params.filter(&providers).await?;
     let items = providers.query.count(&filter, &by, Some(limit.unwrap_or(GROUPS + 1))).await?;
     if items.len() > GROUPS {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::{
@@ -36,7 +35,8 @@ pub(super) struct SaveBody {
     #[schema(value_type = Option<BTreeMap<String, Option<String>>>)]
     timers: Option<BTreeMap<String, Option<When>>>,
     /// Properties to set; null removes one.
-    properties: Option<BTreeMap<String, Value>>,
+    #[schema(value_type = Option<BTreeMap<String, Value>>)]
+    properties: Option<BTreeMap<String, crate::model::Property>>,
     /// All the instance's keys.
     keys: Option<Vec<String>>,
     /// All that it waits for.

@@ -103,6 +103,7 @@ macro_rules! __conformance_cases {
             queries: [
                 each_filter_finds_its_instance,
                 properties_compare_as_numbers_or_as_text,
+                numbers_are_kept_compared_and_counted_exactly,
                 failed_queued_and_overdue_instances_are_found,
                 counts_are_grouped_largest_first,
                 paging_is_stable_while_instances_come_and_go,

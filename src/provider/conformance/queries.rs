@@ -68,6 +68,51 @@ pub(super) async fn properties_compare_as_numbers_or_as_text(s: &Subject) -> Res
     Ok(())
 }
 
+pub(super) async fn numbers_are_kept_compared_and_counted_exactly(s: &Subject) -> Result<()> {
+    let rising = [
+        "-179000000000000000002",
+        "-179000000000000000001",
+        "-0.10000000000000000001",
+        "-0.1",
+        "-1e-400",
+        "0",
+        "1e-400",
+        "0.1",
+        "0.10000000000000000001",
+        "9.99999999999999999999",
+        "10.0",
+        "1790000000000000001",
+        "1790000000000000002",
+        "179000000000000000001",
+        "179000000000000000002",
+        "1.7976931348623157e308",
+    ];
+    for number in rising {
+        let properties = Properties::from([("n".to_owned(), Property::from_json(number)?)]);
+        s.admin.import(vec![NewInstance { properties: Some(properties), ..order(json!({})) }]).await?.remove(0)?;
+    }
+    for (place, number) in rising.into_iter().enumerate() {
+        let (below, above) = (&rising[..place], &rising[place + 1..]);
+        for (sign, expected) in [
+            ("=", &[number][..]),
+            ("!=", &[below, above].concat()),
+            ("<", below),
+            ("<=", &rising[..=place]),
+            (">", above),
+            (">=", &rising[place..]),
+        ] {
+            let filter = Filter::parse([("where", format!("n{sign}{number}"))], Timestamp::UNIX_EPOCH)?;
+            let mut found = s.query.list(&filter, PageRequest::first(rising.len())).await?.items;
+            found.reverse();
+            assert_eq!(each(&found, |instance| instance.properties["n"].to_string()), expected, "{sign}{number}");
+        }
+    }
+    let groups = s.query.count(&Filter::default(), &Field::parse_list("property.n")?, None).await?;
+    let counted = each(&groups, |group| group.values[0].1.to_string());
+    assert!(counted.len() == rising.len() && counted.iter().any(|n| n == "179000000000000000001"), "{counted:?}");
+    Ok(())
+}
+
 pub(super) async fn failed_queued_and_overdue_instances_are_found(s: &Subject) -> Result<()> {
     let ids = each(&s.backlog(2).await?, |command| command.instance);
     s.deliver(Verdict::GiveUp(failure("timeout"))).await?;

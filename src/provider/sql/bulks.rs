@@ -42,6 +42,9 @@ struct Asked {
     reason: Option<String>,
     force: bool,
     filter: Vec<(String, String)>,
+    /// Whether quotes in the filter are quotes. Release 0.1 took them literally.
+    #[serde(default)]
+    quotes: bool,
     limit: Option<u64>,
     rate: Option<Rate>,
 }
@@ -49,14 +52,16 @@ struct Asked {
 fn write_asked(bulk: &NewBulk) -> String {
     let Request { action, actor, reason, force } = bulk.request.clone();
     let filter = bulk.filter.to_pairs().into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-    json(&Asked { action, actor, reason, force, filter, limit: bulk.limit, rate: bulk.rate })
+    json(&Asked { action, actor, reason, force, filter, quotes: true, limit: bulk.limit, rate: bulk.rate })
 }
 
-fn read_asked(row: &mut Row) -> Result<NewBulk> {
-    let Asked { action, actor, reason, force, filter, limit, rate } = row.take_json()?;
+/// With whether its filter still means what it meant when it was stored.
+fn read_asked(row: &mut Row) -> Result<(NewBulk, bool)> {
+    let Asked { action, actor, reason, force, filter, quotes, limit, rate } = row.take_json()?;
     // Ages were turned into times before the filter was stored.
-    let filter = Filter::parse(filter, Timestamp::UNIX_EPOCH)?;
-    Ok(NewBulk { request: Request { action, actor, reason, force }, filter, limit, rate })
+    let (filter, unchanged) =
+        if quotes { (Filter::parse(filter, Timestamp::UNIX_EPOCH)?, true) } else { Filter::read_literal(&filter)? };
+    Ok((NewBulk { request: Request { action, actor, reason, force }, filter, limit, rate }, unchanged))
 }
 
 fn unknown(id: BulkId) -> Error {
@@ -141,8 +146,12 @@ async fn next_places(db: &Database, filter: &Filter, page: PageRequest) -> Resul
 
 /// The search for the next instances may be long, so it is done before the transaction that writes.
 async fn step(db: &Database, id: BulkId, turn: &mut Row) -> Result<Advance> {
-    let (bulk, position, taken, began): (_, String, u64, Timestamp) =
+    let ((bulk, unchanged), position, taken, began): (_, String, u64, Timestamp) =
         (read_asked(turn)?, turn.take()?, turn.take()?, turn.take()?);
+    if !unchanged {
+        let statement = "UPDATE bulks SET stopped = 1, ended_at = coalesce(ended_at, clock()) WHERE id = $1";
+        return db.fetch(Mode::Write, statement, arguments().bind(id)).await.map(|_| Advance::Finished);
+    }
     let (chunk, pause) = bulk.rate.map_or((CHUNK, Duration::ZERO), Rate::pace);
     let allowed = bulk.limit.map_or(u64::MAX, |limit| limit.saturating_sub(taken));
     let page = PageRequest { limit: allowed.min(chunk as u64) as usize, after: Some(position.parse()?) };
@@ -218,7 +227,7 @@ async fn withdraw_commands(db: &Database, id: BulkId) -> Result<()> {
 }
 
 fn progress(row: &mut Row) -> Result<Bulk> {
-    let (id, asked, created_at) = (row.take()?, read_asked(row)?, row.take()?);
+    let (id, asked, created_at) = (row.take()?, read_asked(row)?.0, row.take()?);
     let (all_taken, stopped, total, taken): (bool, bool, u64, u64) =
         (row.take()?, row.take()?, row.take()?, row.take()?);
     let (refused, applied, failed, mut withdrawn): (u64, u64, u64, u64) =

@@ -6,7 +6,7 @@ use super::{
     db::{Database, Mode, Row, decode},
     filter::Selection,
 };
-use crate::model::{Field, Filter, Group, Result};
+use crate::model::{Field, Filter, Group, Property, Result};
 
 /// The query counts by service id first, and only then looks up the few names.
 pub(super) async fn count(db: &Database, filter: &Filter, by: &[Field], limit: Option<usize>) -> Result<Vec<Group>> {
@@ -106,13 +106,14 @@ impl Grouping {
     }
 }
 
-fn value(field: &Field, row: &mut Row) -> Result<Value> {
-    Ok(match field {
+fn value(field: &Field, row: &mut Row) -> Result<Property> {
+    let value: Value = match field {
         Field::WorkflowVersion => row.take::<u32>()?.into(),
         Field::Property(_) => match (row.take::<Option<String>>()?, row.take()?) {
-            (Some(text), Some(false)) => serde_json::from_str(&text).unwrap_or(Value::String(text)),
+            (Some(json), Some(false)) => return Property::from_json(&json),
             (text, _) => text.into(),
         },
         _ => row.take::<Option<String>>()?.into(),
-    })
+    };
+    Ok(value.into())
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{
     columns::{status_list, unheld},
     db::{Arguments, Transaction, Value, arguments, decode},
+    numbers::number_order,
 };
 use crate::model::{Comparison, Condition, Filter, Result, ServiceId, Status, doubling_backoff, site_key};
 
@@ -116,7 +117,7 @@ impl<'a> Selection<'a> {
             (sign @ (Comparison::Equal | Comparison::NotEqual), _) => {
                 format!("p.value {sign} {}", self.arguments.placeholder(&condition.value))
             }
-            (sign, Some(number)) => format!("p.number {sign} {}", self.arguments.placeholder(number.number)),
+            (sign, Some(number)) => number_order(sign, number, &mut self.arguments),
             (sign, None) => {
                 format!("p.number IS NULL AND p.value {sign} {}", self.arguments.placeholder(&condition.value))
             }

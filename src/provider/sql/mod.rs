@@ -17,6 +17,7 @@ mod inserts;
 mod listing;
 mod locks;
 mod logs;
+mod numbers;
 mod operate;
 mod owners;
 mod query;

@@ -30,9 +30,10 @@ pub async fn find(Extension(visit): Extension<Visit>) -> Redirect {
         // A key may look like an id or a condition too, and then it is what was meant.
         let keyed = Filter::parse([("key", sought)], visit.now);
         let is_key = async { visit.providers.total(&keyed?).await }.await.is_ok_and(|count| count > 0);
-        list = match (sought.parse::<InstanceId>(), sought.parse::<Condition>()) {
-            (Ok(id), _) if !is_key => return Redirect::to(&parts::instance_url(id)),
-            (_, Ok(_)) if !is_key => list.with("where", sought),
+        list = match sought.parse::<InstanceId>() {
+            Ok(id) if !is_key => return Redirect::to(&parts::instance_url(id)),
+            // A test with a mistake goes there too, so that the list can say what is wrong.
+            _ if !is_key && Condition::has_sign(sought) => list.with("where", sought),
             _ => list.without(&["key"]).with("key", sought),
         };
     }

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use serde_json::Value;
 
 use crate::{
-    model::{Comparison, Condition, Field, Group, PropertyValue, Status},
+    model::{Comparison, Condition, Field, Filter, Group, Property, PropertyValue, Status, Timestamp},
     web::{
         cache::Answer,
         params::Params,
@@ -25,20 +25,20 @@ pub(super) fn total(counts: &Answer<Vec<Group>>, statuses: &[Status]) -> Option<
 }
 
 /// `filter` narrowed to the instances with this value, if a filter can say that.
-pub(super) fn narrowed(filter: Params, field: &Field, value: &Value) -> Option<Params> {
+pub(super) fn narrowed(filter: Params, field: &Field, value: &Property) -> Option<Params> {
     let text = (!value.is_null()).then(|| PropertyValue::of(value).text)?;
     let name = match field {
         Field::Property(name) => {
             let condition = Condition { name: name.clone(), comparison: Comparison::Equal, value: text };
-            let typed = condition.to_string();
-            return (typed.parse() == Ok(condition)).then(|| filter.with("where", typed));
+            return Some(filter.with("where", condition));
         }
         Field::Reason => "reason_contains".to_owned(),
         _ => field.to_string(),
     };
     // An instance has several of these, but a filter takes one: replacing it would list other instances.
     let clashes = matches!(field, Field::Key | Field::WaitingFor) && filter.get(&name).is_some_and(|own| own != text);
-    (!clashes && !text.is_empty()).then(|| filter.without(&[&name]).with(&name, text))
+    (!clashes && Filter::parse([(&name, &text)], Timestamp::UNIX_EPOCH).is_ok())
+        .then(|| filter.without(&[&name]).with(&name, text))
 }
 
 /// The groups, largest first, each with a bar in the colour of `tone`.
@@ -60,7 +60,7 @@ pub(super) fn ranking(filter: &Params, groups: &[Group], tone: &str) -> Markup {
     }
 }
 
-fn shown(field: &Field, value: &Value) -> Markup {
+fn shown(field: &Field, value: &Property) -> Markup {
     html! {
         bdi title=(field) { @if value.is_null() { em.muted { "none" } } @else { (PropertyValue::of(value).text) } }
     }
@@ -74,13 +74,14 @@ mod tests {
 
     #[test]
     fn a_group_leads_to_its_own_instances_or_nowhere() {
-        let url = |field: &str, value| {
+        let url = |field: &str, value: Value| {
             let filter = Params::parse("status=running&key=a");
-            narrowed(filter, &field.parse().unwrap(), &value).map(|list| list.url(""))
+            narrowed(filter, &field.parse().unwrap(), &value.into()).map(|list| list.url(""))
         };
         assert_eq!(url("status", json!("idle")).unwrap(), "?key=a&status=idle");
         assert_eq!(url("property.total", json!(9.0)).unwrap(), "?status=running&key=a&where=total%3D9");
-        for (field, value) in [("fault", json!(null)), ("key", json!("b")), ("property.a<b", json!(1))] {
+        assert_eq!(url("property.a<b", json!("")).unwrap(), "?status=running&key=a&where=%27a%3Cb%27%3D%27%27");
+        for (field, value) in [("fault", json!(null)), ("key", json!("b")), ("reason", json!(" "))] {
             assert_eq!(url(field, value), None, "{field}");
         }
     }

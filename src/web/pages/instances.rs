@@ -26,7 +26,7 @@ const GROUPS: usize = 60;
 const PROPERTIES_IN_A_ROW: usize = 3;
 
 pub async fn show(Extension(visit): Extension<Visit>) -> Reply {
-    let typed: Params = visit.params.without(&["after"]).iter().filter(|(_, value)| !value.is_empty()).collect();
+    let typed = visit.params.without(&["after"]);
     let (matching, by) = (typed.without(&["by"]), typed.get("by").unwrap_or_default());
     let (filter, fields) = match (matching.filter(visit.now), Field::parse_list(by)) {
         (Ok(filter), Ok(fields)) => (filter, fields),

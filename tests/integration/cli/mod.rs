@@ -6,6 +6,7 @@ mod finding;
 mod incident;
 mod moving_data;
 mod terminal;
+mod typed_input;
 
 use serde_json::{Value, json};
 

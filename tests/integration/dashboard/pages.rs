@@ -37,10 +37,16 @@ async fn instances_are_found_grouped_and_paged_by_the_address() {
     for (typed, found) in [
         ("q=&site=+shop+&key=&status=idle&status=active&by=", "/instances?site=shop&status=idle%2Cactive"),
         ("q=total%3E9", "/instances?where=total%3E9"),
+        ("q=total%3D%3E9", "/instances?where=total%3D%3E9"),
         ("q=a%3Db", "/instances?key=a%3Db"),
         (&format!("q=+{id}"), &format!("/instances/{id}")),
     ] {
         assert_eq!(operator.get(&format!("/find?{typed}")).await.header("location"), found);
+    }
+    for mistaken in ["/instances?site=&status=idle", "/instances?where=customer!%3D", "/act?action=delete&where=a!%3D"]
+    {
+        let answer = operator.get(mistaken).await;
+        assert!(answer.status == 400 && answer.body.contains("empty"), "{mistaken}");
     }
     let group = "/instances?where=customer%3Dacme+%26+co";
     operator.wait_for("/instances?by=property.customer", group).await;

@@ -35,7 +35,7 @@ async fn i2_a_reply_means_that_the_state_is_saved_and_the_lock_free(db: Database
     assert_eq!(saved.lock, None);
     let instance = saved.instance;
     assert_eq!((instance.status, instance.state.unwrap().text()), (Status::Idle, r#"{"count":1}"#));
-    assert_eq!((&instance.properties["customer"], &instance.waiting_for[0]), (&json!("acme"), &"payment".to_owned()));
+    assert_eq!((&*instance.properties["customer"], &instance.waiting_for[0]), (&json!("acme"), &"payment".to_owned()));
     assert!((3500..=3600).contains(&(instance.timers["remind"] - saved.now).num_seconds()));
 }
 

@@ -29,8 +29,9 @@ proptest! {
     }
 
     #[test]
-    fn a_condition_reads_back(name in text(), sign in select(&["=", "!=", "<", ">=", " = ", "=="][..]), value in text()) {
+    fn a_condition_reads_back(name in text(), sign in select(&["=", "!=", "<", ">=", " = ", "==", "<>"][..]), value in text()) {
         reads_back::<Condition>(&format!("{name}{sign}{value}"));
+        reads_back::<Condition>(&format!("'{name}'{sign}'{value}'"));
     }
 
     #[test]
@@ -86,7 +87,7 @@ fn a_huge_text_gets_a_short_refusal() {
 #[test]
 fn conditions_and_fields_are_taken_up_to_their_limits() {
     let conditions = |count| Filter::parse(std::iter::repeat_n(("where", "a=1"), count), now());
-    let fields = |count| Field::parse_list(&(0..count).map(|n| format!("property.{n},")).collect::<String>());
+    let fields = |count| Field::parse_list(&(0..count).map(|n| format!("property.{n}")).collect::<Vec<_>>().join(","));
     assert_eq!(conditions(limits::ENTRIES).unwrap().conditions.len(), limits::ENTRIES);
     assert_eq!(fields(Field::MOST).unwrap().len(), Field::MOST);
     for excess in [1, 100_000] {

@@ -24,6 +24,8 @@ const VALUES: &[&str] = &[
     "9",
     "10",
     "-1.5",
+    "-1",
+    "-10",
     "1e21",
     "0.1",
     "true",
@@ -76,7 +78,9 @@ fn filter(random: &mut Rng) -> Filter {
             "key" => format!("key:{}:0", random.usize(..20)),
             "where" => {
                 let (sign, value) = (pick(random, &["=", "!=", "<", "<=", ">", ">="]), value(random));
-                format!("{}{sign}{}", pick(random, NAMES), value.as_str().map_or(value.to_string(), str::to_owned))
+                let value = value.as_str().map_or(value.to_string(), str::to_owned);
+                let comparison = if value.is_empty() { Comparison::Equal } else { sign.parse().unwrap() };
+                Condition { name: pick(random, NAMES).to_owned(), comparison, value }.to_string()
             }
             _ if name.contains("ated_") => pick(random, TIMES).to_owned(),
             _ => pick(random, WORDS).to_owned(),
