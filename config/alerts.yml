@@ -52,6 +52,19 @@ groups:
           summary: The daemon gave up on commands for {{ $labels.site }}{{ $labels.path }}.
           description: Run `wfms errors` for the cause, and `wfms retry` once it is fixed.
 
+      - alert: WfmsNotApplied
+        # The second half catches a series that was above zero when it was first scraped.
+        expr: |
+          sum by (site, path) (
+            increase(wfms_not_applied_total[15m]) > 0
+            or (wfms_not_applied_total > 0 unless wfms_not_applied_total offset 15m)
+          )
+        labels:
+          severity: ticket
+        annotations:
+          summary: Something at {{ $labels.site }}{{ $labels.path }} answers 2xx and does nothing.
+          description: Run `wfms check`. The site's url probably leads to some other web server than the host.
+
       - alert: WfmsHostsDying
         expr: max(changes(wfms_takeovers_total[30m])) >= 3
         labels:

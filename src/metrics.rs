@@ -29,6 +29,7 @@ struct Instruments {
     labelled: Mutex<HashSet<[String; 2]>>,
     attempts: IntCounterVec,
     attempt_seconds: HistogramVec,
+    not_applied: IntCounterVec,
     timer_lag: Histogram,
     store_errors: IntCounter,
     lock_waits: HistogramVec,
@@ -55,6 +56,7 @@ impl Metrics {
             labelled: Mutex::default(),
             attempts: counter("wfms_attempts_total", "Calls to hosts, by outcome.", &["site", "path", "outcome"]),
             attempt_seconds: timed("wfms_attempt_duration_seconds", "Time that hosts took.", &["site", "path"]),
+            not_applied: counter("wfms_not_applied_total", "Answers of 2xx that changed nothing.", &["site", "path"]),
             timer_lag: add(&registry, Histogram::with_opts(lag)),
             store_errors: add(&registry, store_errors),
             lock_waits: timed("wfms_lock_wait_seconds", "Time to get a lock through the API.", &["outcome"]),
@@ -68,7 +70,8 @@ impl Metrics {
     pub fn of(&self, service: &Service) -> ServiceMetrics {
         let labels = self.labels(service);
         let seconds = self.0.attempt_seconds.with_label_values(&labels);
-        ServiceMetrics { labels, attempts: self.0.attempts.clone(), seconds }
+        let not_applied = self.0.not_applied.with_label_values(&labels);
+        ServiceMetrics { labels, attempts: self.0.attempts.clone(), seconds, not_applied }
     }
 
     /// Records how late an instance was woken.
@@ -156,14 +159,24 @@ pub struct ServiceMetrics {
     labels: [String; 2],
     attempts: IntCounterVec,
     seconds: Histogram,
+    not_applied: IntCounter,
 }
 
 impl ServiceMetrics {
-    /// Records one call to a host.
-    pub fn attempt(&self, outcome: &'static str, took: Duration) {
+    /// Counts one delivery of a command.
+    pub fn attempt(&self, outcome: &'static str) {
         let [site, path] = &self.labels;
         self.attempts.with_label_values(&[site, path, outcome]).inc();
+    }
+
+    /// Records how long the host took over a command.
+    pub fn took(&self, took: Duration) {
         self.seconds.observe(took.as_secs_f64());
+    }
+
+    /// Counts a 2xx that left its command unapplied or its instance unrun.
+    pub fn not_applied(&self) {
+        self.not_applied.inc();
     }
 }
 
@@ -216,7 +229,7 @@ mod tests {
     fn services_past_the_limit_share_one_series() {
         let metrics = Metrics::new();
         for number in 0..LABELLED_SERVICES + 40 {
-            metrics.of(&Service::new("Shop", &format!("tenant/{number}/")).unwrap()).attempt("applied", Duration::ZERO);
+            metrics.of(&Service::new("Shop", &format!("tenant/{number}/")).unwrap()).attempt("applied");
         }
         let page = metrics.render(None);
         assert_eq!(page.lines().filter(|line| line.starts_with("wfms_attempts_total{")).count(), LABELLED_SERVICES + 1);

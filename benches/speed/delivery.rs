@@ -88,7 +88,7 @@ pub async fn deliver(kind: Kind, backlog: Backlog) -> Vec<Figure> {
     let daemons: Vec<_> = servers.iter().map(|server| server.spawn(&["serve"])).collect();
     until(Duration::from_millis(20), async || {
         let services = fixture.providers.control.services().await.unwrap();
-        !services.iter().any(|known| known.has_commands && known.service.site == SITE)
+        !services.iter().any(|known| known.newest_command.is_some() && known.service.site == SITE)
     })
     .await;
     let took = started.elapsed();

@@ -2,13 +2,16 @@
 
 use std::{error::Error as StdError, iter::successors, time::Duration};
 
-use hyper::StatusCode;
+use reqwest::StatusCode;
 use serde_json::Value;
 
 use crate::model::Failure;
 
 /// How much of a reply that is not problem details goes into the error log.
 const EXCERPT_CHARS: usize = 300;
+
+/// The code of a 2xx after which the store shows that nothing was done.
+pub(super) const NOT_APPLIED: &str = "not-applied";
 
 /// What a call shows of its service as a whole.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,15 +26,30 @@ pub(super) enum Health {
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Answer {
-    pub result: Result<(), Failure>,
+    /// `None` if no reply came.
+    pub status: Option<StatusCode>,
+    /// What went wrong, unless the store shows that the work was done. No reply can show that (Q5).
+    pub failure: Failure,
     pub health: Health,
 }
 
 impl Answer {
-    pub const DONE: Self = Self { result: Ok(()), health: Health::Up };
-
     fn failed(code: &str, message: &str, health: Health) -> Self {
-        Self { result: Err(Failure::new(code, message)), health }
+        Self { status: None, failure: Failure::new(code, message), health }
+    }
+
+    /// Reads a 2xx from the control endpoint at `place`.
+    pub fn success(status: StatusCode, place: &str) -> Self {
+        let message = format!(
+            "{place} answered {status}, but saved nothing. Most likely some other web server or a catch-all route \
+             answers there in place of the host's control endpoint: compare the site's url and the instance's path \
+             with where the host serves it. A host must lock, act and save before it answers"
+        );
+        Self { status: Some(status), ..Self::failed(NOT_APPLIED, &message, Health::Up) }
+    }
+
+    pub fn is_success(&self) -> bool {
+        self.status.is_some_and(|status| status.is_success())
     }
 
     pub fn timeout(address: &str, limit: Duration) -> Self {
@@ -53,16 +71,12 @@ impl Answer {
             None if body.trim_ascii().is_empty() => format!("the host answered {status}"),
             None => format!("the host answered {status}: {}", excerpt(body)),
         };
-        match (text("code"), status.as_u16()) {
+        let answer = match (text("code"), status.as_u16()) {
             (Some(code), _) => Self::failed(code, &message, Health::Up),
             (None, status @ 502..=504) => Self::failed(&format!("http-{status}"), &message, Health::Down),
             (None, status) => Self::failed(&format!("http-{status}"), &message, Health::Up),
-        }
-    }
-
-    /// Why the service is down, if this answer does not show it to be up.
-    pub fn into_probe(self) -> Result<(), Failure> {
-        if self.health == Health::Up { Ok(()) } else { self.result }
+        };
+        Self { status: Some(status), ..answer }
     }
 }
 
@@ -73,7 +87,7 @@ fn excerpt(body: &[u8]) -> String {
 }
 
 /// The reason at the bottom of a client's error. The layers above it only say that a request failed.
-fn root_cause(error: &dyn StdError) -> String {
+pub(super) fn root_cause(error: &dyn StdError) -> String {
     let chain = successors(Some(error), |&error| error.source());
     chain.last().map(ToString::to_string).unwrap_or_default()
 }
@@ -83,8 +97,7 @@ mod tests {
     use super::*;
 
     fn refusal(status: u16, body: &str) -> (String, String, Health) {
-        let Answer { result, health } = Answer::refusal(status.try_into().unwrap(), body.as_bytes());
-        let failure = result.unwrap_err();
+        let Answer { failure, health, .. } = Answer::refusal(status.try_into().unwrap(), body.as_bytes());
         (failure.code, failure.message, health)
     }
 

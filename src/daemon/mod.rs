@@ -5,16 +5,16 @@
 
 mod answer;
 mod chores;
-mod client;
 mod context;
 mod dispatch;
 mod endpoint;
+mod inspection;
 mod lifecycle;
 mod running;
 mod signals;
 mod sites;
 mod systemd;
 
-pub(crate) use endpoint::probe_site;
+pub(crate) use inspection::{Inspection, inspect};
 pub(crate) use lifecycle::serve;
 pub use running::Daemon;

@@ -2,16 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use hyper::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue, USER_AGENT};
-use hyper_rustls::ConfigBuilderExt;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
+use reqwest::{
+    Certificate, Client,
+    header::{AUTHORIZATION, HeaderMap, HeaderValue},
+    redirect, retry,
 };
 use secrecy::ExposeSecret;
 use url::Url;
 
-use super::client::{Client, Route};
+use super::answer::root_cause;
 use crate::{
     model::{Error, Result, site_key},
     settings::Site,
@@ -50,8 +49,6 @@ impl Sites {
 /// The way to one site's hosts.
 pub(super) struct SiteClient {
     site: Site,
-    /// What every call carries.
-    pub headers: HeaderMap,
     /// Keeps its connections open between calls.
     pub pooled: Client,
     /// Connects anew for each call, so it cannot meet a connection that the host has just closed (F19).
@@ -62,14 +59,33 @@ pub(super) struct SiteClient {
 
 impl SiteClient {
     pub fn new(site: &Site, timeout: Duration) -> Result<Self> {
-        let mut headers = authorization(site)?;
-        headers.insert(USER_AGENT, HeaderValue::from_static(concat!("wfms/", env!("CARGO_PKG_VERSION"))));
-        headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
-        // Within the call's time, so that a silent address counts as "no connection" and not as a slow host.
-        let connect_timeout = LONGEST_CONNECT.min(timeout / 2);
-        let route = Route { socket: site.socket.as_deref(), tls: trust(site)?, connect_timeout };
-        let (pooled, fresh) = (Client::new(&route, usize::MAX), Client::new(&route, 0));
-        Ok(Self { site: site.clone(), headers, pooled, fresh, timeout })
+        tls::install_provider();
+        let (headers, authorities) = (authorization(site)?, authorities(site)?);
+        let client = |idle_connections| {
+            // By default it also has TCP keepalive, which ends a call to a vanished machine in time for its repeat.
+            let mut builder = Client::builder()
+                .no_proxy()
+                .redirect(redirect::Policy::none())
+                .retry(retry::never())
+                // Within the call's time, so that a silent address counts as "no connection" and not as a slow host.
+                .connect_timeout(LONGEST_CONNECT.min(timeout / 2))
+                .pool_max_idle_per_host(idle_connections)
+                .user_agent(concat!("wfms/", env!("CARGO_PKG_VERSION")))
+                .default_headers(headers.clone());
+            if let Some(authorities) = &authorities {
+                builder = builder.tls_certs_only(authorities.clone());
+            }
+            if let Some(socket) = &site.socket {
+                builder = builder.unix_socket(socket.as_path());
+            }
+            let source = if authorities.is_some() { "ca_file" } else { "the CA certificates" };
+            builder.build().map_err(|error| mistake(source, site, &root_cause(&error)))
+        };
+        Ok(Self { site: site.clone(), pooled: client(usize::MAX)?, fresh: client(0)?, timeout })
+    }
+
+    pub fn is_on_socket(&self) -> bool {
+        self.site.socket.is_some()
     }
 
     pub fn url(&self) -> &Url {
@@ -93,24 +109,16 @@ fn authorization(site: &Site) -> Result<HeaderMap> {
     Ok(HeaderMap::from_iter([(AUTHORIZATION, value)]))
 }
 
-/// Trusts the site's `ca_file` alone, or else the machine's own authorities.
-fn trust(site: &Site) -> Result<ClientConfig> {
-    let (builder, mut authorities) = (tls::configure(ClientConfig::builder_with_provider)?, RootCertStore::empty());
-    let trusting = match site.authorities().map_err(|error| Error::invalid(error.to_string()))? {
-        Some(text) => {
-            let mut certificates = CertificateDer::pem_slice_iter(text.as_bytes());
-            if !certificates.all(|read| read.is_ok_and(|one| authorities.add(one).is_ok())) || authorities.is_empty() {
-                return Err(mistake("ca_file", site, "must hold certificates in PEM (-----BEGIN CERTIFICATE-----)"));
-            }
-            builder.with_root_certificates(authorities)
-        }
+/// Whom to trust for the site. `None` is the machine's own authorities.
+fn authorities(site: &Site) -> Result<Option<Vec<Certificate>>> {
+    let Some(text) = site.authorities().map_err(|error| Error::invalid(error.to_string()))? else {
         // Plain HTTP trusts nobody, and so works on a machine without CA certificates.
-        None if site.url.scheme() == "http" => builder.with_root_certificates(authorities),
-        None => {
-            builder.with_native_roots().map_err(|error| mistake("the CA certificates", site, &error.to_string()))?
-        }
+        return Ok((site.url.scheme() == "http").then(Vec::new));
     };
-    Ok(trusting.with_no_client_auth())
+    match Certificate::from_pem_bundle(text.as_bytes()) {
+        Ok(authorities) if !authorities.is_empty() => Ok(Some(authorities)),
+        _ => Err(mistake("ca_file", site, "must hold certificates in PEM (-----BEGIN CERTIFICATE-----)")),
+    }
 }
 
 fn mistake(what: &str, site: &Site, problem: &str) -> Error {

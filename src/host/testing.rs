@@ -115,7 +115,7 @@ impl TestHost {
             let Some((service, wait)) = next else { return Ok(passed) };
             self.memory.advance(wait);
             passed += wait;
-            for wake in control.claim_wakes(service, 1).await? {
+            for wake in control.claim_wakes(&service, 1).await? {
                 engine.wake(wake.instance).await?;
             }
         }

@@ -2,14 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Action, Code, CommandId, Failure, InstanceId, Service, ServiceId, Timestamp};
+use super::{Action, Code, CommandId, Failure, InstanceId, Service, Timestamp};
 
 /// Asks for the oldest commands of one service that are free to be delivered (Q2).
 #[derive(Debug, Clone)]
 pub struct ClaimRequest {
-    /// The service's id.
-    pub service_id: ServiceId,
-    /// The property bag to hand out with each claim.
+    /// Whose commands. It is named in full, since a restored backup may have given its id to another service.
     pub service: Arc<Service>,
     /// Only commands above this id. Ids commit out of order, so start again from zero at every poll.
     pub after: CommandId,
@@ -38,8 +36,6 @@ pub struct Claim {
     pub attempt: u32,
     /// The operator's reason.
     pub reason: Option<String>,
-    /// The service's id.
-    pub service_id: ServiceId,
     /// The property bag.
     pub service: Arc<Service>,
     /// Tells this claim from later ones of the same command.
@@ -62,11 +58,9 @@ pub struct Report {
     pub verdict: Verdict,
 }
 
-/// What to do with a claimed command.
+/// What to do with a claimed command if it is still in the queue. Only a host's save can end it as `applied` (Q5).
 #[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {
-    /// End it as `applied` (Q5).
-    Applied,
     /// Log the failure and hand it out again after the delay.
     Retry(Failure, Duration),
     /// Log the failure and end it as `failed`.
@@ -75,6 +69,17 @@ pub enum Verdict {
     Defer(Failure, Duration),
     /// The daemon is draining: return the attempt, and let anybody claim it at once.
     GiveBack,
+}
+
+/// What the store made of a report.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reported {
+    /// A host's save had applied the command, so the verdict does not count.
+    Applied,
+    /// The verdict has been carried out.
+    Recorded,
+    /// The command had ended some other way, or the claim was no longer current (Q4).
+    Superseded,
 }
 
 /// How often, and how far apart, a command is tried (Q6).
@@ -95,15 +100,14 @@ impl RetrySchedule {
         grown.min(Self::LONGEST_DELAY.max(self.first_delay)).mul_f64(1.0 + fastrand::f64() / 10.0)
     }
 
-    /// Judges the host's answer to attempt number `attempt`.
-    pub fn verdict(self, attempt: u32, answer: Result<(), Failure>) -> Verdict {
-        match answer {
-            Ok(()) => Verdict::Applied,
-            Err(failure) if failure.is(Code::Locked) || failure.is(Code::TooNew) => {
-                Verdict::Defer(failure, self.delay(1))
-            }
-            Err(failure) if failure.is(Code::Finished) || attempt >= self.max_attempts => Verdict::GiveUp(failure),
-            Err(failure) => Verdict::Retry(failure, self.delay(attempt)),
+    /// Judges attempt number `attempt`, given what went wrong if the command turns out not to be applied.
+    pub fn verdict(self, attempt: u32, failure: Failure) -> Verdict {
+        if failure.is(Code::Locked) || failure.is(Code::TooNew) {
+            Verdict::Defer(failure, self.delay(1))
+        } else if failure.is(Code::Finished) || attempt >= self.max_attempts {
+            Verdict::GiveUp(failure)
+        } else {
+            Verdict::Retry(failure, self.delay(attempt))
         }
     }
 }
@@ -124,6 +128,8 @@ pub struct Wake {
     pub due_at: Timestamp,
     /// How late this wake is, by the store's clock.
     pub lag: Duration,
+    /// When it was last saved, by which a report tells whether it has run since.
+    pub saved_at: Timestamp,
     /// Whether it may be what takes its host down, and so should not be sent along with other suspects (I8).
     pub suspect: bool,
 }
@@ -134,8 +140,8 @@ mod tests {
 
     const DEFAULT: RetrySchedule = RetrySchedule { max_attempts: 5, first_delay: Duration::from_secs(1) };
 
-    fn failed(code: &str) -> Result<(), Failure> {
-        Err(Failure::new(code, ""))
+    fn failed(code: &str) -> Failure {
+        Failure::new(code, "")
     }
 
     #[test]

@@ -38,7 +38,7 @@ pub use command::{Accepted, Command, CommandState, ErrorEntry, HistoryEntry, Ope
 pub use condition::{Comparison, Condition};
 pub use contest::{Contest, LockState};
 pub use decision::{Decision, Found, Task};
-pub use delivery::{Claim, ClaimRequest, Report, RetrySchedule, Verdict, Wake, doubling_backoff};
+pub use delivery::{Claim, ClaimRequest, Report, Reported, RetrySchedule, Verdict, Wake, doubling_backoff};
 pub use error::{Code, Error, Failure, Result};
 pub use explain::{Detail, Explained, LockInfo, WakeInfo};
 pub use farm::{Activity, DaemonInfo, Farm, FarmStatus, HostInfo, ServiceLoad};

@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::{
-    Error, Result, ServiceId,
+    CommandId, Error, Result, ServiceId,
     blank::{is_blank, visible_name},
     limits,
 };
@@ -124,12 +124,12 @@ impl fmt::Display for Service {
 /// A service that the store has seen an instance of.
 #[derive(Debug, Clone, PartialEq)]
 pub struct KnownService {
-    /// The store's short name for it.
+    /// The store's short name for it, which signals use. After a restore it may name another service.
     pub id: ServiceId,
     /// Its site and path.
     pub service: Arc<Service>,
-    /// Whether any command for it is in the queue, in any state.
-    pub has_commands: bool,
+    /// The last of its commands in the queue, in any state.
+    pub newest_command: Option<CommandId>,
 }
 
 #[cfg(test)]

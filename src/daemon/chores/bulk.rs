@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{daemon::context::Context, model::BulkId};
+use crate::{daemon::context::Context, model::BulkId, provider::Advance};
 
 /// Looks for unfinished actions at every poll, until the drain.
 pub(in crate::daemon) async fn run(context: Arc<Context>) {
@@ -23,6 +23,12 @@ pub(in crate::daemon) async fn run(context: Arc<Context>) {
     context.stop.run_until_cancelled(looking).await;
 }
 
+/// No pause outlasts a poll: a restored backup may give the id to another action, which would wait it out.
 async fn drive(context: Arc<Context>, id: BulkId) {
-    let _ = context.noted(&format!("advance bulk action {id}"), context.providers.drive_bulk(id).await);
+    let purpose = format!("advance bulk action {id}");
+    while let Ok(Advance::Again(pause)) = context.noted(&purpose, context.providers.bulks.advance(id).await) {
+        if !pause.is_zero() {
+            tokio::time::sleep(pause.min(context.settings.dispatch.poll_interval)).await;
+        }
+    }
 }

@@ -23,6 +23,8 @@ pub(super) struct Cursor {
     /// The lowest of this daemon's retries that fall due by each time.
     retries: BTreeMap<Instant, CommandId>,
     highest: CommandId,
+    /// The commands above it have not been claimed here.
+    fresh_after: CommandId,
     /// A host has answered "not yet" since fresh commands last had a turn.
     deferred: bool,
 }
@@ -31,6 +33,14 @@ impl Cursor {
     /// Looks at the whole queue again.
     pub fn rewind(&mut self) {
         self.back_to = Some(CommandId(0));
+    }
+
+    /// Takes in a poll's last command of the queue. Later ids are fresh, even if a restore has made them come again.
+    pub fn note_newest(&mut self, newest: Option<CommandId>) {
+        self.fresh_after = self.fresh_after.min(newest.unwrap_or_default());
+        if newest.is_some() {
+            self.rewind();
+        }
     }
 
     /// Looks again from this command on.
@@ -65,8 +75,8 @@ impl Cursor {
         }
         self.claims_in_flight += 1;
         self.after = self.back_to.take().map_or(self.after, |back_to| back_to.min(self.after));
-        if std::mem::take(&mut self.deferred) && self.after < self.highest {
-            (self.back_to, self.after) = (Some(self.after), self.highest);
+        if std::mem::take(&mut self.deferred) && self.after < self.fresh_after {
+            (self.back_to, self.after) = (Some(self.after), self.fresh_after);
         }
         self.after
     }
@@ -82,6 +92,7 @@ impl Cursor {
         self.claims_in_flight -= 1;
         let last = last.unwrap_or_default();
         (self.after, self.more, self.highest) = (self.after.max(last), full, self.highest.max(last));
+        self.fresh_after = self.fresh_after.max(last);
     }
 
     /// The highest command ever claimed here.
@@ -130,6 +141,15 @@ mod tests {
         claim(&mut cursor, now, 140, true);
         cursor.note_deferral();
         cursor.rewind();
+        assert_eq!([150, 10].map(|last| claim(&mut cursor, now, last, true)), [140, 0]);
+    }
+
+    #[test]
+    fn fresh_commands_get_their_turn_when_a_restore_has_lowered_the_ids() {
+        let (mut cursor, now) = (Cursor::default(), Instant::now());
+        claim(&mut cursor, now, 9000, true);
+        cursor.note_newest(Some(CommandId(140)));
+        cursor.note_deferral();
         assert_eq!([150, 10].map(|last| claim(&mut cursor, now, last, true)), [140, 0]);
     }
 

@@ -17,10 +17,7 @@ impl Dispatcher {
     /// Starts all that is due, and returns when there will be more to start.
     pub(super) fn start_jobs(&mut self, now: Instant) -> Option<Instant> {
         if let Some(batch) = self.reporter.take(now) {
-            self.start(|context| async move {
-                batch.write(&context).await;
-                Event::Reported(batch)
-            });
+            self.start(|context| async move { Event::Reported(batch.write(&context).await) });
         }
         if self.draining {
             return self.reporter.ready_at();
@@ -58,7 +55,7 @@ impl Dispatcher {
         if self.service_poll.start(now) {
             self.start(|context| async move {
                 let services = context.noted("list the services", context.providers.control.services().await);
-                Event::Services(services.unwrap_or_default())
+                Event::Services(services.ok())
             });
             self.probe();
         }
@@ -74,7 +71,7 @@ impl Dispatcher {
         for (id, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.breaker.is_down() && !lane.probing) {
             let Some(endpoint) = lane.endpoint.clone() else { continue };
             lane.probing = true;
-            self.jobs.push(Box::pin(async move { Event::Probed { lane: id, up: endpoint.probe().await.is_ok() } }));
+            self.jobs.push(Box::pin(async move { Event::Probed { lane: id, answer: endpoint.probe().await } }));
         }
     }
 
@@ -83,7 +80,6 @@ impl Dispatcher {
         let (lane, settings) = (&mut self.lanes[id], &self.context.settings.dispatch);
         lane.claiming_commands += limit;
         let request = ClaimRequest {
-            service_id: lane.id,
             service: lane.service.clone(),
             after: lane.cursor.start(now),
             retries_until: lane.breaker.is_down().then(|| lane.cursor.highest()),
@@ -99,10 +95,10 @@ impl Dispatcher {
     }
 
     fn claim_wakes(&mut self, lane: LaneId, limit: usize) {
-        let service = self.lanes[lane].id;
+        let service = self.lanes[lane].service.clone();
         self.lanes[lane].claiming_wakes += limit;
         self.start_claim(|context| async move {
-            let wakes = context.providers.control.claim_wakes(service, limit).await;
+            let wakes = context.providers.control.claim_wakes(&service, limit).await;
             let wakes = context.noted("claim runnable instances", wakes).unwrap_or_default();
             Event::ClaimedWakes { lane, limit, wakes }
         });

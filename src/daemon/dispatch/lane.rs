@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use super::{breaker::Breaker, cursor::Cursor};
 use crate::{
     daemon::endpoint::Endpoint,
-    metrics::ServiceMetrics,
-    model::{InstanceId, KnownService, Service, ServiceId, Wake},
+    metrics::{Metrics, ServiceMetrics},
+    model::{InstanceId, Service, Wake},
     settings::DispatchSettings,
 };
 
@@ -33,7 +33,6 @@ pub(super) enum Turn {
 }
 
 pub(super) struct Lane {
-    pub id: ServiceId,
     pub service: Arc<Service>,
     /// `None` for a site that this daemon does not serve (Q9).
     pub endpoint: Option<Arc<Endpoint>>,
@@ -41,7 +40,7 @@ pub(super) struct Lane {
     pub breaker: Breaker,
     pub probing: bool,
     /// Made at the first call, since only so many services get labels of their own.
-    pub metrics: Option<ServiceMetrics>,
+    metrics: Option<ServiceMetrics>,
     /// Commands in flight.
     pub commands: usize,
     /// The slots kept for claims in flight.
@@ -61,10 +60,9 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn new(known: &KnownService, settings: &DispatchSettings, now: Instant) -> Self {
+    pub fn new(service: Arc<Service>, settings: &DispatchSettings, now: Instant) -> Self {
         Self {
-            id: known.id,
-            service: known.service.clone(),
+            service,
             endpoint: None,
             cursor: Cursor::default(),
             breaker: Breaker::default(),
@@ -82,6 +80,10 @@ impl Lane {
             batch_size: settings.batch_size,
             slots: settings.concurrency,
         }
+    }
+
+    pub fn metrics(&mut self, all: &Metrics) -> &ServiceMetrics {
+        self.metrics.get_or_insert_with(|| all.of(&self.service))
     }
 
     /// From when it wants a turn. `None` if only an answer, a signal or a poll can change that.
@@ -187,8 +189,8 @@ mod tests {
 
     fn lane(concurrency: usize, now: Instant) -> Lane {
         let service = Arc::new(Service::new("shop", "/orders").unwrap());
-        let known = KnownService { id: ServiceId(1), service: service.clone(), has_commands: true };
-        let mut lane = Lane::new(&known, &DispatchSettings { concurrency, ..DispatchSettings::default() }, now);
+        let mut lane =
+            Lane::new(service.clone(), &DispatchSettings { concurrency, ..DispatchSettings::default() }, now);
         let site = SiteClient::new(&Site::new("shop", "http://shop".parse().unwrap()), LINGER).unwrap();
         lane.endpoint = Some(Arc::new(Endpoint::new(Arc::new(site), service)));
         lane
@@ -200,6 +202,7 @@ mod tests {
             attempt: 1,
             due_at: Timestamp::default(),
             lag: Duration::ZERO,
+            saved_at: Timestamp::default(),
             suspect,
         }
     }

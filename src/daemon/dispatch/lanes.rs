@@ -1,7 +1,7 @@
 //! The lanes of all known services: whose turn it is, and which sites they lead to.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     ops::{Index, IndexMut},
     sync::Arc,
 };
@@ -14,8 +14,8 @@ use super::{
     lane::{Lane, Turn},
 };
 use crate::{
-    daemon::{answer::Health, endpoint::Endpoint, sites::Sites},
-    model::{Failure, KnownService, Service, ServiceId},
+    daemon::{answer::Answer, endpoint::Endpoint, sites::Sites},
+    model::{KnownService, Service, ServiceId},
     settings::DispatchSettings,
 };
 
@@ -32,7 +32,9 @@ pub(super) struct LaneId(usize);
 
 pub(super) struct Lanes {
     lanes: Vec<Lane>,
-    by_service: HashMap<ServiceId, LaneId>,
+    by_service: HashMap<Arc<Service>, LaneId>,
+    /// As of the last poll. A restored backup may number the services anew, so nothing but a signal goes by this.
+    by_id: HashMap<ServiceId, LaneId>,
     /// The lane that is asked first for the next turn.
     next: usize,
     sites: Sites,
@@ -42,11 +44,15 @@ pub(super) struct Lanes {
 impl Lanes {
     pub fn new(sites: Sites) -> Self {
         let coverage = watch::Sender::new(Coverage { sites: sites.names(), down: Vec::new() });
-        Self { lanes: Vec::new(), by_service: HashMap::new(), next: 0, sites, coverage }
+        Self { lanes: Vec::new(), by_service: HashMap::new(), by_id: HashMap::new(), next: 0, sites, coverage }
     }
 
-    pub fn find(&mut self, service: ServiceId) -> Option<&mut Lane> {
-        self.by_service.get(&service).map(|id| &mut self.lanes[id.0])
+    pub fn id_of(&self, service: &Service) -> Option<LaneId> {
+        self.by_service.get(service).copied()
+    }
+
+    pub fn signaled(&mut self, service: ServiceId) -> Option<&mut Lane> {
+        self.by_id.get(&service).map(|id| &mut self.lanes[id.0])
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (LaneId, &mut Lane)> {
@@ -56,18 +62,33 @@ impl Lanes {
     /// Takes in a poll's list of services, and says whether any is new.
     pub fn update(&mut self, services: &[KnownService], settings: &DispatchSettings, now: Instant) -> bool {
         let before = self.lanes.len();
+        self.by_id.clear();
         for known in services {
-            let id = *self.by_service.entry(known.id).or_insert_with(|| {
-                let mut lane = Lane::new(known, settings, now);
+            let id = *self.by_service.entry(known.service.clone()).or_insert_with(|| {
+                let mut lane = Lane::new(known.service.clone(), settings, now);
                 lane.endpoint = resolve(&self.sites, &lane.service);
                 self.lanes.push(lane);
                 LaneId(self.lanes.len() - 1)
             });
-            if known.has_commands {
-                self[id].cursor.rewind();
-            }
+            self.by_id.insert(known.id, id);
+            self[id].cursor.note_newest(known.newest_command);
+        }
+        if services.len() < self.lanes.len() {
+            self.forget_outages_of_the_unlisted();
         }
         self.lanes.len() > before
+    }
+
+    /// A service that a restored backup does not have would be probed, and shown as down, for ever.
+    fn forget_outages_of_the_unlisted(&mut self) {
+        let listed: HashSet<_> = self.by_id.values().map(|id| id.0).collect();
+        let mut changed = false;
+        for (_, lane) in self.lanes.iter_mut().enumerate().filter(|(index, _)| !listed.contains(index)) {
+            changed |= std::mem::take(&mut lane.breaker).is_down();
+        }
+        if changed {
+            self.publish();
+        }
     }
 
     /// Sends later calls to reloaded sites. Calls in flight end where they are.
@@ -95,15 +116,14 @@ impl Lanes {
     }
 
     /// Feeds a call's answer to its lane's breaker.
-    pub fn record(&mut self, id: LaneId, health: Health, failure: Option<&Failure>) {
+    pub fn record(&mut self, id: LaneId, answer: &Answer) {
         let lane = &mut self[id];
-        if lane.endpoint.is_none() || !lane.breaker.record(health) {
+        if lane.endpoint.is_none() || !lane.breaker.record(answer.health) {
             return;
         }
         let service = &lane.service;
         if lane.breaker.is_down() {
-            let cause = failure.map_or("", |failure| &failure.message);
-            warn!(%service, "the service is down, so its new commands wait: {cause}");
+            warn!(%service, "the service is down, so its new commands wait: {}", answer.failure.message);
         } else {
             info!(%service, "the service is up again");
             lane.cursor.rewind();

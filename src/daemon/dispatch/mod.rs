@@ -10,6 +10,7 @@ mod events;
 mod jobs;
 mod lane;
 mod lanes;
+mod outcomes;
 mod pacer;
 mod poll;
 mod reporter;
@@ -24,7 +25,10 @@ use tokio::{
 
 pub(super) use self::lanes::Coverage;
 use self::{events::Event, lanes::Lanes, pacer::Pacer, poll::Poll, reporter::Reporter};
-use super::{context::Context, sites::Sites};
+use super::{
+    context::{Context, Outage},
+    sites::Sites,
+};
 use crate::model::{Signal, Topic};
 
 /// How often the store is asked for timers. It keeps them within 250 ms of their time.
@@ -45,6 +49,8 @@ pub(super) struct Dispatcher {
     /// Commands and wakes in flight.
     calls: usize,
     draining: bool,
+    /// Keeps the warnings of servers that answer without doing anything to a few lines of the log.
+    not_applied: Outage,
 }
 
 impl Dispatcher {
@@ -61,6 +67,7 @@ impl Dispatcher {
             claiming: FuturesUnordered::new(),
             calls: 0,
             draining: false,
+            not_applied: Outage::default(),
             context,
             sites,
         }
@@ -112,7 +119,7 @@ impl Dispatcher {
 
     fn on_signal(&mut self, signal: Signal) {
         if let Signal::Queued(service, first) = signal
-            && let Some(lane) = self.lanes.find(service)
+            && let Some(lane) = self.lanes.signaled(service)
         {
             lane.cursor.include(first);
         } else {

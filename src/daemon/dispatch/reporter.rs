@@ -5,9 +5,10 @@ use std::time::Duration;
 use backon::Retryable;
 use tokio::time::Instant;
 
+use super::lanes::LaneId;
 use crate::{
     daemon::context::{Context, STORE_BACKOFF},
-    model::{Error, Failure, InstanceId, Report, Result},
+    model::{Error, Failure, Report, Reported, Result, Wake},
 };
 
 /// How long a report waits for others.
@@ -19,8 +20,17 @@ const BACKLOG: usize = 2 * BATCH;
 
 #[derive(Default)]
 pub(super) struct Batch {
-    pub reports: Vec<Report>,
-    failed_wakes: Vec<(InstanceId, Failure)>,
+    reports: Vec<Report>,
+    failed_wakes: Vec<(Wake, Failure)>,
+    /// The lane of each failed wake.
+    wake_lanes: Vec<LaneId>,
+}
+
+/// What the store made of a batch.
+pub(super) struct Written {
+    pub reports: Vec<(Report, Reported)>,
+    /// Only those whose instance has not run since.
+    pub failed_wakes: Vec<(LaneId, (Wake, Failure))>,
 }
 
 impl Batch {
@@ -29,20 +39,30 @@ impl Batch {
     }
 
     /// Writes the batch, waiting out an outage. After any other error its claims run out and are delivered again.
-    pub async fn write(&self, context: &Context) {
+    pub async fn write(self, context: &Context) -> Written {
         let (control, machine) = (&context.providers.control, &context.settings.machine);
+        let (mut reported, mut unrun) = Default::default();
         if !self.reports.is_empty() {
-            persist(context, "report deliveries", || control.report(machine, &self.reports)).await;
+            reported = persist(context, "report deliveries", || control.report(machine, &self.reports)).await;
         }
         if !self.failed_wakes.is_empty() {
-            persist(context, "report failed wakes", || control.report_wakes(&self.failed_wakes)).await;
+            unrun = persist(context, "report failed wakes", || control.report_wakes(&self.failed_wakes)).await;
+        }
+        let wakes = self.wake_lanes.into_iter().zip(self.failed_wakes);
+        Written {
+            reports: self.reports.into_iter().zip(reported).collect(),
+            failed_wakes: wakes.filter(|(_, (wake, _))| unrun.contains(&wake.instance)).collect(),
         }
     }
 }
 
-async fn persist<F: Future<Output = Result<()>>>(context: &Context, purpose: &str, write: impl Fn() -> F) {
+async fn persist<T: Default, F: Future<Output = Result<T>>>(
+    context: &Context,
+    purpose: &str,
+    write: impl Fn() -> F,
+) -> T {
     let attempt = || async { context.noted(purpose, write().await) };
-    let _ = attempt.retry(STORE_BACKOFF).when(Error::is_transient).await;
+    attempt.retry(STORE_BACKOFF).when(Error::is_transient).await.unwrap_or_default()
 }
 
 #[derive(Default)]
@@ -59,9 +79,10 @@ impl Reporter {
         self.gathered.reports.push(report);
     }
 
-    pub fn add_failed_wake(&mut self, instance: InstanceId, failure: Failure) {
+    pub fn add_failed_wake(&mut self, lane: LaneId, wake: Wake, failure: Failure) {
         self.since.get_or_insert_with(Instant::now);
-        self.gathered.failed_wakes.push((instance, failure));
+        self.gathered.failed_wakes.push((wake, failure));
+        self.gathered.wake_lanes.push(lane);
     }
 
     pub fn is_full(&self) -> bool {

@@ -117,8 +117,8 @@ pub(super) async fn i12_a_purged_instance_ends_its_command(s: &Subject) -> Resul
 
 pub(super) async fn i12_the_history_has_a_retention_of_its_own(s: &Subject) -> Result<()> {
     let commands = s.backlog(3).await?;
-    s.deliver(Verdict::Applied).await?;
-    s.deliver(Verdict::Applied).await?;
+    s.fulfil_next().await?;
+    s.fulfil_next().await?;
     s.wait_out(BRIEF).await?;
     assert_eq!(purge_all(s, Retention { finished: Some(BRIEF), history: Some(LONG) }).await?, 0);
     assert_eq!(purge_all(s, Retention { finished: None, history: Some(BRIEF) }).await?, 2);

@@ -47,16 +47,17 @@ pub(super) async fn f10_a_garbled_reply_of_a_host_wedges_no_batch(s: &Subject) -
         Verdict::GiveUp(garbled.clone()),
         Verdict::Retry(garbled.clone(), LONG),
         Verdict::Defer(garbled.clone(), LONG),
-        Verdict::Applied,
+        unless_applied(),
     ];
     let reports: Vec<_> = s.claim(4).await?.into_iter().zip(verdicts).map(|(c, verdict)| c.report(verdict)).collect();
+    s.apply(commands[3].instance).await?;
     s.control.report("daemon-01", &reports).await?;
     assert_eq!(s.ended().await?, [(commands[0].id, Outcome::Failed), (commands[3].id, Outcome::Applied)]);
     assert_eq!(each(&s.errors().await?, |entry| Failure::new(&entry.code, &entry.message)), vec![garbled.clone(); 2]);
 
     let id = s.add(json!({"status": "active"})).await?;
-    super::wakes::next_wake(s).await?;
-    s.control.report_wakes(&[(id, garbled.clone())]).await?;
+    let wake = super::wakes::next_wake(s).await?;
+    s.control.report_wakes(&[(wake, garbled.clone())]).await?;
     assert_eq!(s.detail(id).await?.wake.and_then(|wake| wake.failure), Some(garbled));
     Ok(())
 }

@@ -60,7 +60,7 @@ pub(super) async fn the_counts_add_up_whatever_becomes_of_the_commands(s: &Subje
     let commands = s.queue().await?.split_off(1);
     assert_eq!(each(&commands, |c| (c.bulk, c.actor.clone())), vec![(Some(id), "alice".to_owned()); 6]);
 
-    s.deliver(Verdict::Applied).await?;
+    s.fulfil_next().await?;
     s.deliver(Verdict::GiveUp(failure("timeout"))).await?;
     s.apply(commands[2].instance).await?;
     s.operate(Operation::Withdraw, commands[3].instance).await?;
@@ -127,7 +127,7 @@ pub(super) async fn stop_withdraws_what_is_not_being_delivered(s: &Subject) -> R
     s.deliver(Verdict::Retry(failure("timeout"), LONG)).await?;
     assert_eq!(s.bulks.stop(id).await?.withdrawn, 3);
     assert_eq!(each(&s.queue().await?, |command| command.id), [claim.command, unrelated.id]);
-    s.report(claim, Verdict::Applied).await?;
+    s.fulfil(claim).await?;
     assert_eq!(progress(s, id).await?, (BulkState::Stopped, [1, 0, 0, 3, 0]));
     Ok(())
 }

@@ -24,7 +24,8 @@ macro_rules! __conformance_cases {
                 retry_queues_again_what_the_daemon_gave_up_on,
             ]
             reports: [
-                q5_a_command_is_removed_when_its_success_is_reported,
+                q5_only_a_save_ends_a_command_as_applied,
+                q5_a_save_just_after_the_last_report_leaves_no_failure,
                 q6_a_command_gets_its_attempts_and_is_then_removed,
                 q6_a_crash_counts_as_an_attempt,
                 q6_a_drain_returns_the_attempt_and_the_place,
@@ -80,6 +81,7 @@ macro_rules! __conformance_cases {
                 i7_a_timer_never_fires_early,
                 i7_run_is_sent_again_with_backoff_until_a_save,
                 i7_the_backoff_starts_afresh_after_locked,
+                i7_a_failed_wake_is_not_held_against_an_instance_that_has_run_since,
                 i7_what_a_live_owner_holds_is_not_woken,
                 i7_what_a_dead_owner_held_is_woken,
             ]

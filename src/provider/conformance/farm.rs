@@ -68,9 +68,9 @@ pub(super) async fn a_dead_host_is_listed_while_it_has_locks(s: &Subject) -> Res
 pub(super) async fn activity_counts_the_commands_that_ended_in_each_stretch(s: &Subject) -> Result<()> {
     let since = s.query.now().await? - LONG * 2;
     s.backlog(4).await?;
-    for verdict in [Verdict::Applied, Verdict::Applied, Verdict::GiveUp(failure("timeout"))] {
-        s.deliver(verdict).await?;
-    }
+    s.fulfil_next().await?;
+    s.fulfil_next().await?;
+    s.deliver(Verdict::GiveUp(failure("timeout"))).await?;
     assert_eq!(s.query.activity(since, LONG).await?, [Activity { from: since + LONG * 2, applied: 2, failed: 1 }]);
     assert_eq!(s.query.activity(since + LONG * 3, LONG).await?, []);
     Ok(())

@@ -120,7 +120,7 @@ pub(super) async fn failed_queued_and_overdue_instances_are_found(s: &Subject) -
     let overdue = s.add(json!({"timers": {"remind": "2020-01-01T00:00:00Z"}})).await?;
     s.add(json!({"timers": {"remind": "2020-01-01T00:00:00Z"}, "status": "suspended"})).await?;
     // Sending `run` does not make it any less late.
-    s.control.claim_wakes(s.service_id().await?, 10).await?;
+    s.control.claim_wakes(&shop(), 10).await?;
     for (name, id) in [("failed", ids[0]), ("queued", ids[1]), ("overdue", overdue)] {
         assert_eq!(s.matching(&[(name, "true")]).await?, [id], "{name}");
     }

@@ -47,7 +47,7 @@ pub(super) async fn q2_the_oldest_free_commands_come_first(s: &Subject) -> Resul
 
 pub(super) async fn q2_a_claim_starts_after_its_cursor(s: &Subject) -> Result<()> {
     let commands = each(&s.backlog(4).await?, |command| command.id);
-    let beyond = s.control.claim(&ClaimRequest { after: commands[1], ..s.claim_request(10).await? }).await?;
+    let beyond = s.control.claim(&ClaimRequest { after: commands[1], ..s.claim_request(10) }).await?;
     assert_eq!(each(&beyond, |claim| claim.command), commands[2..]);
     assert_eq!(each(&s.claim(10).await?, |claim| claim.command), commands[..2]);
     Ok(())
@@ -57,7 +57,7 @@ pub(super) async fn q2_a_service_that_is_down_gets_only_its_retries(s: &Subject)
     let commands = s.backlog(3).await?;
     s.deliver(Verdict::Retry(failure("unreachable"), BRIEF)).await?;
     s.wait_out(BRIEF).await?;
-    let request = ClaimRequest { retries_until: Some(commands[2].id), ..s.claim_request(10).await? };
+    let request = ClaimRequest { retries_until: Some(commands[2].id), ..s.claim_request(10) };
     assert_eq!(each(&s.control.claim(&request).await?, |claim| claim.command), [commands[0].id]);
     Ok(())
 }
@@ -85,7 +85,7 @@ pub(super) async fn q3_only_a_forced_terminate_replaces_a_locked_or_pending_comm
         let (new, replaced) = queued(s.operate_on(&forced, old.instance).await?);
         assert_eq!((new.state, new.attempts, replaced.map(|old| old.id)), (CommandState::Queued, 0, Some(old.id)));
     }
-    s.report(locked, Verdict::Applied).await?;
+    assert_eq!(s.report(locked, unless_applied()).await?, Reported::Superseded);
     assert_eq!(each(&s.queue().await?, |command| command.action), [Action::Terminate; 2]);
     assert_eq!(s.ended().await?, each(&commands, |old| (old.id, Outcome::Replaced)));
     Ok(())
@@ -124,29 +124,27 @@ pub(super) async fn q4_the_report_of_an_older_claim_changes_nothing(s: &Subject)
     let current = s.claim_next(LONG).await?;
     let before = s.queue().await?;
     for verdict in [
-        Verdict::Applied,
         Verdict::Retry(failure("http-500"), BRIEF),
         Verdict::GiveUp(failure("http-500")),
         Verdict::Defer(failure("locked"), BRIEF),
         Verdict::GiveBack,
     ] {
-        s.report(again(), verdict).await?;
+        assert_eq!(s.report(again(), verdict).await?, Reported::Superseded);
     }
     assert_eq!((s.queue().await?, s.errors().await?, s.ended().await?), (before, vec![], vec![]));
-    s.report(current, Verdict::Applied).await?;
+    s.report(current, Verdict::GiveUp(failure("http-500"))).await?;
     assert_eq!(s.queue().await?, []);
     Ok(())
 }
 
 pub(super) async fn q8_a_claim_is_a_batch_with_the_property_bag(s: &Subject) -> Result<()> {
     let commands = s.backlog(25).await?;
-    let service = s.service_id().await?;
     for expected in commands.chunks(10) {
         let claims = s.claim(10).await?;
         assert_eq!(each(&claims, |c| (c.command, c.instance)), each(expected, |c| (c.id, c.instance)));
         for claim in claims {
             assert_eq!((claim.action, claim.attempt, claim.reason), (Action::Suspend, 1, Some("fraud check".into())));
-            assert_eq!((claim.service_id, &*claim.service), (service, &shop()));
+            assert_eq!(*claim.service, shop());
         }
     }
     Ok(())
@@ -160,7 +158,8 @@ pub(super) async fn q9_a_command_for_a_site_that_nobody_serves_waits(s: &Subject
     s.control.heartbeat(&super::farm::daemon("SHOP")).await?;
     assert_eq!(each(&s.claim(10).await?, |claim| claim.command), [own.id]);
 
-    let mut known = each(&s.control.services().await?, |known| (known.service.to_string(), known.has_commands));
+    let mut known =
+        each(&s.control.services().await?, |known| (known.service.to_string(), known.newest_command.is_some()));
     known.sort();
     assert_eq!(known, [("billing/orders".into(), true), ("shop/orders".into(), true), ("shop/returns".into(), false)]);
     assert_eq!(s.status().await?.unserved_sites, ["billing"]);

@@ -13,7 +13,7 @@ use crate::model::*;
 
 pub(super) async fn racing_claims_hand_out_each_command_once(s: &Subject) -> Result<()> {
     let commands = s.backlog(300).await?;
-    let request = s.claim_request(10).await?;
+    let request = s.claim_request(10);
     let daemon = async |turn| {
         let mut claimed = Vec::new();
         loop {
@@ -22,7 +22,8 @@ pub(super) async fn racing_claims_hand_out_each_command_once(s: &Subject) -> Res
                 return Ok::<_, Error>(claimed);
             }
             claimed.extend(each(&claims, |claim| claim.command));
-            let reports: Vec<_> = claims.into_iter().map(|claim| claim.report(Verdict::Applied)).collect();
+            try_join_all(claims.iter().map(|claim| s.apply(claim.instance))).await?;
+            let reports: Vec<_> = claims.into_iter().map(|claim| claim.report(unless_applied())).collect();
             s.side(turn).control.report("daemon-01", &reports).await?;
         }
     };
@@ -35,8 +36,8 @@ pub(super) async fn racing_claims_hand_out_each_command_once(s: &Subject) -> Res
 
 pub(super) async fn racing_daemons_wake_each_instance_once(s: &Subject) -> Result<()> {
     s.add_many(40, json!({"status": "active"})).await?;
-    let service = s.service_id().await?;
-    let wakes = try_join_all((0..RACERS).map(|turn| s.side(turn).control.claim_wakes(service, 10))).await?.concat();
+    let service = shop();
+    let wakes = try_join_all((0..RACERS).map(|turn| s.side(turn).control.claim_wakes(&service, 10))).await?.concat();
     let distinct: BTreeSet<_> = wakes.iter().map(|wake| (wake.instance, wake.attempt)).collect();
     assert!(!wakes.is_empty() && distinct.len() == wakes.len());
     Ok(())
@@ -83,7 +84,7 @@ pub(super) async fn q10_a_command_ends_once_whoever_races_to_end_it(s: &Subject)
         s.peer.control.report("daemon-01", &reports),
         s.control.operate(&withdraw, &ids),
     );
-    saved.into_iter().try_for_each(|saved| saved.map(drop)).and(reported).and(withdrawn)?;
+    saved.into_iter().try_for_each(|saved| saved.map(drop)).and(reported.map(drop)).and(withdrawn)?;
     assert_eq!(s.ended().await?, each(&commands, |command| (command.id, Outcome::Applied)));
     assert_eq!((s.queue().await?, s.errors().await?), (vec![], vec![]));
     Ok(())
@@ -115,7 +116,7 @@ pub(super) async fn operations_on_the_same_instances_in_any_order_all_succeed(s:
 
 pub(super) async fn q10_holds_while_operators_daemons_and_hosts_all_work(s: &Subject) -> Result<()> {
     let ids = s.orders(30).await?;
-    let (claiming, owner) = (s.claim_request(10).await?, s.host().await?);
+    let (claiming, owner) = (s.claim_request(10), s.host().await?);
     let worker = async |turn: usize| {
         let (store, mut random, mut accepted) = (s.side(turn), fastrand::Rng::with_seed(turn as u64), Vec::new());
         for _ in 0..25 {
@@ -137,7 +138,7 @@ pub(super) async fn q10_holds_while_operators_daemons_and_hosts_all_work(s: &Sub
                 }
             };
             try_join_all(claims.iter().step_by(2).map(apply)).await?;
-            let verdicts = [Verdict::Applied, Verdict::GiveBack, Verdict::GiveUp(failure("timeout"))];
+            let verdicts = [unless_applied(), Verdict::GiveBack, Verdict::GiveUp(failure("timeout"))];
             let reports: Vec<_> =
                 claims.into_iter().map(|claim| claim.report(verdicts[random.usize(..3)].clone())).collect();
             store.control.report("daemon-01", &reports).await?;

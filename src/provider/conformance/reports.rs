@@ -7,17 +7,25 @@ use serde_json::json;
 use super::steps::*;
 use crate::model::*;
 
-pub(super) async fn q5_a_command_is_removed_when_its_success_is_reported(s: &Subject) -> Result<()> {
+pub(super) async fn q5_only_a_save_ends_a_command_as_applied(s: &Subject) -> Result<()> {
     let commands = s.backlog(2).await?;
-    s.deliver(Verdict::Applied).await?;
-    assert_eq!(s.queue().await?, commands[1..]);
-    // The host's save comes first this time.
-    let claim = s.claim_next(LONG).await?;
-    s.apply(claim.instance).await?;
-    assert_eq!(s.queue().await?, []);
-    s.report(claim, Verdict::Applied).await?;
+    s.deliver(unless_applied()).await?;
+    assert_eq!((s.queue().await?.len(), s.ended().await?), (2, vec![]));
+    assert_eq!(each(&s.errors().await?, |entry| entry.code.clone()), ["not-applied"]);
+    s.fulfil_next().await?;
+    assert_eq!((&s.queue().await?[..], s.errors().await?), (&commands[1..], vec![]));
+    s.fulfil_next().await?;
     assert_eq!(s.ended().await?, each(&commands, |command| (command.id, Outcome::Applied)));
-    assert!(!s.control.services().await?[0].has_commands);
+    assert_eq!(s.control.services().await?[0].newest_command, None);
+    Ok(())
+}
+
+pub(super) async fn q5_a_save_just_after_the_last_report_leaves_no_failure(s: &Subject) -> Result<()> {
+    let command = s.one_command().await?;
+    let held = s.take_for(command.instance, Purpose::Control).await?;
+    s.deliver(Verdict::GiveUp(failure("not-applied"))).await?;
+    s.store.save(&held.prepare_command(&command)).await?;
+    assert_eq!((s.ended().await?, s.errors().await?), (vec![(command.id, Outcome::Applied)], vec![]));
     Ok(())
 }
 
@@ -30,7 +38,7 @@ pub(super) async fn q6_a_command_gets_its_attempts_and_is_then_removed(s: &Subje
         let now = s.query.now().await?;
         assert!(now >= not_before, "attempt {attempt} came early");
         assert_eq!(claim.attempt, attempt);
-        let verdict = schedule.verdict(attempt, Err(failure("http-500")));
+        let verdict = schedule.verdict(attempt, failure("http-500"));
         if let Verdict::Retry(_, delay) = verdict {
             not_before = now + delay;
         }
@@ -48,7 +56,7 @@ pub(super) async fn q6_a_crash_counts_as_an_attempt(s: &Subject) -> Result<()> {
     assert_eq!(each(&s.errors().await?, logged), [("abandoned".into(), 1, false)]);
     s.wait_out(BRIEF).await?;
     let next = s.one_command().await?;
-    let claims = s.control.claim(&ClaimRequest { max_attempts: 2, ..s.claim_request(10).await? }).await?;
+    let claims = s.control.claim(&ClaimRequest { max_attempts: 2, ..s.claim_request(10) }).await?;
     assert_eq!(each(&claims, |claim| claim.command), [next.id]);
     assert_eq!(s.ended().await?, [(doomed.id, Outcome::Failed)]);
     assert_eq!(each(&s.errors().await?, logged), [("abandoned".into(), 2, true)]);
@@ -119,7 +127,7 @@ pub(super) async fn q7_success_a_new_command_or_a_delete_clears_the_entry(s: &Su
     let reports: Vec<_> = s.claim(4).await?.into_iter().zip(verdicts).map(|(c, verdict)| c.report(verdict)).collect();
     s.control.report("daemon-01", &reports).await?;
     assert_eq!(s.errors().await?.len(), 4);
-    s.deliver(Verdict::Applied).await?;
+    s.fulfil_next().await?;
     assert_eq!(s.errors().await?.len(), 3);
     s.apply(ids[1]).await?;
     assert_eq!(s.errors().await?.len(), 2);
@@ -132,7 +140,7 @@ pub(super) async fn q7_success_a_new_command_or_a_delete_clears_the_entry(s: &Su
 
 pub(super) async fn q10_every_command_ends_in_the_history_once(s: &Subject) -> Result<()> {
     let commands = s.backlog(5).await?;
-    s.deliver(Verdict::Applied).await?;
+    s.fulfil_next().await?;
     s.deliver(Verdict::GiveUp(failure("http-500"))).await?;
     let unended = s.enqueue(Action::Resume, commands[2].instance).await?;
     s.operate_on(&Request::new(Operation::Withdraw, "bob"), commands[3].instance).await?;
@@ -156,15 +164,16 @@ pub(super) async fn q10_every_command_ends_in_the_history_once(s: &Subject) -> R
 pub(super) async fn f4_a_repeated_report_counts_once(s: &Subject) -> Result<()> {
     let commands = s.backlog(5).await?;
     let verdicts = [
-        Verdict::Applied,
+        unless_applied(),
         Verdict::GiveUp(failure("http-500")),
         Verdict::Retry(failure("http-500"), LONG),
         Verdict::Defer(failure("locked"), LONG),
         Verdict::GiveBack,
     ];
     let reports: Vec<_> = s.claim(5).await?.into_iter().zip(verdicts).map(|(c, verdict)| c.report(verdict)).collect();
-    for _ in 0..3 {
-        s.control.report("daemon-01", &reports).await?;
+    s.apply(commands[0].instance).await?;
+    for rest in [Reported::Recorded, Reported::Superseded, Reported::Superseded] {
+        assert_eq!(s.control.report("daemon-01", &reports).await?, [Reported::Applied, rest, rest, rest, rest]);
         assert_eq!(s.ended().await?, [(commands[0].id, Outcome::Applied), (commands[1].id, Outcome::Failed)]);
         assert_eq!(each(&s.queue().await?, |command| command.attempts), [1, 0, 0]);
     }

@@ -33,8 +33,8 @@ pub(super) async fn daemons_hear_of_a_new_command(s: &Subject) -> Result<()> {
     let id = s.order().await?;
     let mut daemon = Listener::start(s, Topic::Queue).await?;
     let command = s.enqueue(Action::Suspend, id).await?;
-    daemon.hears(Signal::Queued(s.service_id().await?, command.id)).await?;
-    assert_eq!(s.peer.control.claim(&s.claim_request(1).await?).await?.len(), 1);
+    daemon.hears(Signal::Queued(s.control.services().await?[0].id, command.id)).await?;
+    assert_eq!(s.peer.control.claim(&s.claim_request(1)).await?.len(), 1);
     Ok(())
 }
 

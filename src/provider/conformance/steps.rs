@@ -10,6 +10,11 @@ use crate::{
     provider::{Imported, Providers},
 };
 
+/// A daemon's verdict on a 2xx.
+pub(super) fn unless_applied() -> Verdict {
+    Verdict::Retry(failure("not-applied"), Duration::ZERO)
+}
+
 /// Instances.
 impl Subject {
     /// The store or its peer, in turn.
@@ -159,42 +164,47 @@ impl Subject {
         Ok(self.backlog(1).await?.remove(0))
     }
 
-    pub(super) async fn service_id(&self) -> Result<ServiceId> {
-        Ok(self.claim_request(1).await?.service_id)
-    }
-
-    pub(super) async fn claim_request(&self, limit: usize) -> Result<ClaimRequest> {
-        let services = self.control.services().await?;
-        let known = services.into_iter().find(|known| *known.service == shop()).expect("the service is known");
-        Ok(ClaimRequest {
-            service_id: known.id,
-            service: known.service,
+    pub(super) fn claim_request(&self, limit: usize) -> ClaimRequest {
+        ClaimRequest {
+            service: shop().into(),
             after: CommandId(0),
             retries_until: None,
             limit,
             lock_for: LONG,
             max_attempts: 5,
             machine: "daemon-01".into(),
-        })
+        }
     }
 
     pub(super) async fn claim(&self, limit: usize) -> Result<Vec<Claim>> {
-        self.control.claim(&self.claim_request(limit).await?).await
+        self.control.claim(&self.claim_request(limit)).await
     }
 
     /// Waits until a command is free, and claims it.
     pub(super) async fn claim_next(&self, lock_for: Duration) -> Result<Claim> {
-        let request = ClaimRequest { lock_for, ..self.claim_request(1).await? };
+        let request = ClaimRequest { lock_for, ..self.claim_request(1) };
         eventually("a command is free", async || Ok(self.control.claim(&request).await?.pop())).await
     }
 
-    pub(super) async fn report(&self, claim: Claim, verdict: Verdict) -> Result<()> {
-        self.control.report("daemon-01", &[claim.report(verdict)]).await
+    pub(super) async fn report(&self, claim: Claim, verdict: Verdict) -> Result<Reported> {
+        Ok(self.control.report("daemon-01", &[claim.report(verdict)]).await?[0])
     }
 
     /// Claims the next command and reports on it.
     pub(super) async fn deliver(&self, verdict: Verdict) -> Result<()> {
-        self.report(self.claim_next(LONG).await?, verdict).await
+        assert_eq!(self.report(self.claim_next(LONG).await?, verdict).await?, Reported::Recorded);
+        Ok(())
+    }
+
+    /// Applies a claimed command as a host does, and reports the host's 2xx.
+    pub(super) async fn fulfil(&self, claim: Claim) -> Result<()> {
+        self.apply(claim.instance).await?;
+        assert_eq!(self.report(claim, unless_applied()).await?, Reported::Applied);
+        Ok(())
+    }
+
+    pub(super) async fn fulfil_next(&self) -> Result<()> {
+        self.fulfil(self.claim_next(LONG).await?).await
     }
 
     pub(super) async fn queue(&self) -> Result<Vec<Command>> {

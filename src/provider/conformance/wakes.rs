@@ -14,12 +14,11 @@ fn with_timer(status: Status, due: &str) -> Value {
 }
 
 async fn wakes(s: &Subject, limit: usize) -> Result<Vec<InstanceId>> {
-    Ok(each(&s.control.claim_wakes(s.service_id().await?, limit).await?, |wake| wake.instance))
+    Ok(each(&s.control.claim_wakes(&shop(), limit).await?, |wake| wake.instance))
 }
 
 pub(super) async fn next_wake(s: &Subject) -> Result<Wake> {
-    let service = s.service_id().await?;
-    eventually("an instance is runnable", async || Ok(s.control.claim_wakes(service, 1).await?.pop())).await
+    eventually("an instance is runnable", async || Ok(s.control.claim_wakes(&shop(), 1).await?.pop())).await
 }
 
 pub(super) async fn i6_a_stopped_instance_holds_its_timers(s: &Subject) -> Result<()> {
@@ -65,18 +64,20 @@ pub(super) async fn i7_a_timer_never_fires_early(s: &Subject) -> Result<()> {
     assert_eq!(held.task, Some(Task::Timer("soon".into())));
     s.save(&mut held, json!({})).await?;
     assert_eq!((wakes(s, 10).await?, s.control.due(Duration::from_secs(60)).await?), (vec![], vec![]));
-    let [(service, wait)] = s.control.due(LONG).await?[..] else { panic!("one service has a timer") };
-    assert_eq!(service, s.service_id().await?);
+    let [(ref service, wait)] = s.control.due(LONG).await?[..] else { panic!("one service has a timer") };
+    assert_eq!(*service, shop());
     assert!((LONG / 4..=LONG / 2).contains(&wait), "{wait:?}");
     Ok(())
 }
 
 pub(super) async fn i7_run_is_sent_again_with_backoff_until_a_save(s: &Subject) -> Result<()> {
     let id = s.add(json!({"status": "active"})).await?;
-    assert_eq!(s.control.due(LONG).await?, [(s.service_id().await?, Duration::ZERO)]);
+    assert_eq!(s.control.due(LONG).await?, [(shop(), Duration::ZERO)]);
     let before = s.query.now().await?;
-    next_wake(s).await?;
-    s.control.report_wakes(&[(id, failure("unreachable")), (InstanceId::generate(), failure("not-found"))]).await?;
+    let wake = next_wake(s).await?;
+    let gone = Wake { instance: InstanceId::generate(), ..wake };
+    let recorded = s.control.report_wakes(&[(wake, failure("unreachable")), (gone, failure("not-found"))]).await?;
+    assert_eq!(recorded, [id].into());
     let shown = s.detail(id).await?.wake.expect("an active instance is to be woken");
     assert_eq!((shown.attempts, shown.failure), (1, Some(failure("unreachable"))));
     assert_eq!(next_wake(s).await?.attempt, 2);
@@ -92,10 +93,20 @@ pub(super) async fn i7_run_is_sent_again_with_backoff_until_a_save(s: &Subject) 
 }
 
 pub(super) async fn i7_the_backoff_starts_afresh_after_locked(s: &Subject) -> Result<()> {
-    let id = s.add(json!({"status": "active"})).await?;
-    next_wake(s).await?;
-    s.control.report_wakes(&[(id, failure("locked"))]).await?;
+    s.add(json!({"status": "active"})).await?;
+    s.control.report_wakes(&[(next_wake(s).await?, failure("locked"))]).await?;
     assert_eq!(next_wake(s).await?.attempt, 1);
+    Ok(())
+}
+
+pub(super) async fn i7_a_failed_wake_is_not_held_against_an_instance_that_has_run_since(s: &Subject) -> Result<()> {
+    let id = s.add(json!({"status": "active"})).await?;
+    let earlier = next_wake(s).await?;
+    s.wait_out(Duration::from_millis(1)).await?;
+    s.step(id, json!({"status": "active"})).await?;
+    assert_eq!(next_wake(s).await?.attempt, earlier.attempt);
+    assert_eq!(s.control.report_wakes(&[(earlier, failure("not-applied"))]).await?, [].into());
+    assert_eq!(s.detail(id).await?.wake.and_then(|wake| wake.failure), None);
     Ok(())
 }
 

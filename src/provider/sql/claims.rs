@@ -1,25 +1,29 @@
 //! Hands commands to daemons and takes their reports.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use super::{
     db::{Database, Mode, Routine, arguments, decode, json},
     enqueue,
     logs::{self, END, FailedAttempt},
 };
-use crate::model::{Claim, ClaimRequest, CommandId, Failure, Outcome, Report, Result, Verdict};
+use crate::model::{Claim, ClaimRequest, CommandId, Failure, Outcome, Report, Reported, Result, ServiceId, Verdict};
 
 /// The array keeps the planner from running the subquery twice, which would claim more than the limit (F8).
 pub(super) const CLAIM: Routine = Routine {
     name: "claim",
-    parameters: "service bigint, after bigint, until bigint, retries_only bigint, most bigint, token bigint, lock_for bigint",
+    parameters: "site text, path text, after bigint, until bigint, retries_only bigint, most bigint, token bigint, lock_for bigint",
     statement: "UPDATE commands
-                SET claim = $6, available_at = clock() + $7, attempts = attempts + 1,
+                SET claim = $7, available_at = clock() + $8, attempts = attempts + 1,
                     abandoned = CASE WHEN claim IS NOT NULL THEN 1 END
                 WHERE ctid = ANY (ARRAY(
                     SELECT ctid FROM commands
-                    WHERE service_id = $1 AND id > $2 AND id <= $3 AND available_at >= $4 AND available_at <= clock()
-                    ORDER BY id LIMIT $5 FOR NO KEY UPDATE SKIP LOCKED))
+                    WHERE service_id = (SELECT services.id FROM services WHERE site = $1 AND path = $2)
+                      AND id > $3 AND id <= $4 AND available_at >= $5 AND available_at <= clock()
+                    ORDER BY id LIMIT $6 FOR NO KEY UPDATE SKIP LOCKED))
                 RETURNING id, instance_id, action, attempts, reason, abandoned",
     returns: "id bigint, instance_id uuid, action text, attempts bigint, reason text, abandoned bigint",
     ..Routine::PLAIN
@@ -50,7 +54,8 @@ async fn claim_after(
     let token = fastrand::i64(1..);
     let until = request.retries_until;
     let range = arguments()
-        .bind(request.service_id)
+        .bind(&request.service.site)
+        .bind(request.service.path.as_str())
         .bind(after)
         .bind(until.unwrap_or(CommandId(i64::MAX)))
         .bind(until.is_some());
@@ -58,9 +63,9 @@ async fn claim_after(
     let mut claimed: Vec<_> = decode(rows, |row| {
         let (command, instance, action, attempt, reason) =
             (row.take()?, row.take()?, row.take()?, row.take()?, row.take()?);
-        let (service_id, service) = (request.service_id, request.service.clone());
+        let service = request.service.clone();
         Ok((
-            Claim { command, instance, action, attempt, reason, service_id, service, token },
+            Claim { command, instance, action, attempt, reason, service, token },
             row.take::<Option<bool>>()?.is_some(),
         ))
     })?;
@@ -96,37 +101,60 @@ async fn record_abandoned(db: &Database, request: &ClaimRequest, claimed: &[(Cla
     transaction.commit().await
 }
 
-pub(super) async fn report(db: &Database, machine: &str, reports: &[Report]) -> Result<()> {
-    let (mut applied, mut given_up, mut returned) = (Vec::new(), Vec::new(), Vec::new());
-    for report @ Report { claim, verdict } in reports {
+/// The places of the commands that no save has applied. While hosts do their work, this is all that a report costs.
+pub(super) const UNAPPLIED: Routine = Routine {
+    name: "unapplied",
+    batch: "place bigint, instance_id uuid, id bigint",
+    statement: "SELECT b.place FROM batch b
+                WHERE (SELECT outcome FROM history WHERE history.instance_id = b.instance_id AND history.id = b.id)
+                      IS DISTINCT FROM 'applied'",
+    returns: "place bigint",
+    ..Routine::PLAIN
+};
+
+pub(super) async fn report(db: &Database, machine: &str, reports: &[Report]) -> Result<Vec<Reported>> {
+    let claims = reports.iter().map(|report| &report.claim).enumerate();
+    let rows = claims.map(|(place, claim)| [place.into(), claim.instance.into(), claim.command.into()]);
+    let rows = db.call(Mode::Read, &UNAPPLIED, arguments().batch(UNAPPLIED.batch, rows)).await?;
+    let unapplied: Vec<usize> = decode(rows, |row| Ok(row.take::<u64>()? as usize))?;
+
+    let (mut given_up, mut returned) = (Vec::new(), Vec::new());
+    for report @ Report { claim, verdict } in unapplied.iter().map(|&place| &reports[place]) {
         match verdict {
-            Verdict::Applied => applied.push(claim),
             Verdict::GiveUp(failure) => given_up.push(FailedAttempt { claim, failure, attempts: claim.attempt }),
             Verdict::Retry(..) | Verdict::Defer(..) | Verdict::GiveBack => returned.push(report),
         }
     }
-    if !applied.is_empty() {
-        db.call(Mode::Relaxed, &END, logs::claimed(Outcome::Applied, applied)).await?;
+    let current = [give_up(db, machine, given_up).await?, put_back(db, machine, returned).await?].concat();
+    let current: HashSet<_> = current.into_iter().map(|claim| (claim.command, claim.token)).collect();
+
+    let mut results = vec![Reported::Applied; reports.len()];
+    for place in unapplied {
+        let Claim { command, token, .. } = reports[place].claim;
+        results[place] = if current.contains(&(command, token)) { Reported::Recorded } else { Reported::Superseded };
     }
-    give_up(db, machine, given_up).await?;
-    put_back(db, machine, returned).await
+    Ok(results)
 }
 
-async fn give_up(db: &Database, machine: &str, mut failed: Vec<FailedAttempt<'_>>) -> Result<()> {
+/// Returns the claims that were current.
+async fn give_up<'a>(db: &Database, machine: &str, mut failed: Vec<FailedAttempt<'a>>) -> Result<Vec<&'a Claim>> {
     if failed.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let mut transaction = db.begin(Mode::Relaxed).await?;
     let ending = logs::claimed(Outcome::Failed, failed.iter().map(|failed| failed.claim));
     let mut ended: HashSet<CommandId> = decode(transaction.call(&END, ending).await?, |row| row.take())?;
     failed.retain(|failed| ended.remove(&failed.claim.command));
+    let claims = failed.iter().map(|failed| failed.claim).collect();
     logs::record_failures(&mut transaction, machine, true, failed).await?;
-    transaction.commit().await
+    transaction.commit().await?;
+    Ok(claims)
 }
 
-async fn put_back(db: &Database, machine: &str, mut reports: Vec<&Report>) -> Result<()> {
+/// Returns the claims that were current.
+async fn put_back<'a>(db: &Database, machine: &str, mut reports: Vec<&'a Report>) -> Result<Vec<&'a Claim>> {
     if reports.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     reports.sort_by_key(|report| report.claim.instance);
     let rows = reports.iter().map(|Report { claim, verdict }| {
@@ -140,11 +168,13 @@ async fn put_back(db: &Database, machine: &str, mut reports: Vec<&Report>) -> Re
     let statement = "UPDATE commands
                      SET claim = NULL, available_at = clock() + b.delay, attempts = attempts - b.refund, deferred = b.deferred
                      FROM batch b WHERE commands.instance_id == b.instance_id AND commands.claim = b.claim
-                     RETURNING commands.id";
+                     RETURNING commands.id, commands.service_id";
     let arguments =
         arguments().batch("instance_id uuid, claim bigint, delay bigint, refund bigint, deferred text", rows);
     let mut transaction = db.begin(Mode::Relaxed).await?;
-    let mut current: HashSet<CommandId> = decode(transaction.fetch(statement, arguments).await?, |row| row.take())?;
+    let services: HashMap<CommandId, ServiceId> =
+        decode(transaction.fetch(statement, arguments).await?, |row| Ok((row.take()?, row.take()?)))?;
+    let mut current: HashSet<_> = services.keys().collect();
     reports.retain(|report| current.remove(&report.claim.command));
     let failed = reports.iter().filter_map(|Report { claim, verdict }| match verdict {
         Verdict::Retry(failure, _) => Some(FailedAttempt { claim, failure, attempts: claim.attempt }),
@@ -153,6 +183,6 @@ async fn put_back(db: &Database, machine: &str, mut reports: Vec<&Report>) -> Re
     logs::record_failures(&mut transaction, machine, false, failed.collect()).await?;
     transaction.commit().await?;
     let given_back = reports.iter().filter(|report| report.verdict == Verdict::GiveBack);
-    db.signal(enqueue::signals(given_back.map(|report| (report.claim.service_id, report.claim.command)))).await;
-    Ok(())
+    db.signal(enqueue::signals(given_back.map(|report| (services[&report.claim.command], report.claim.command)))).await;
+    Ok(reports.iter().map(|report| &report.claim).collect())
 }

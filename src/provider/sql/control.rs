@@ -1,6 +1,6 @@
 //! The control provider.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use uuid::Uuid;
@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     model::{
-        Claim, ClaimRequest, DaemonInfo, Failure, InstanceId, KnownService, Operation, Receipt, Report, Request,
-        Result, Service, ServiceId, Wake,
+        Claim, ClaimRequest, DaemonInfo, Failure, InstanceId, KnownService, Operation, Receipt, Report, Reported,
+        Request, Result, Service, Wake,
     },
     provider::Control,
 };
@@ -41,13 +41,14 @@ impl Control for SqlStore {
     }
 
     async fn services(&self) -> Result<Vec<KnownService>> {
-        let statement = "SELECT id, site, path, (SELECT id FROM commands WHERE service_id = services.id ORDER BY id DESC LIMIT 1) IS NOT NULL
+        let statement =
+            "SELECT id, site, path, (SELECT id FROM commands WHERE service_id = services.id ORDER BY id DESC LIMIT 1)
                          FROM services";
         decode(self.db.fetch(Mode::Read, statement, arguments()).await?, |row| {
             Ok(KnownService {
                 id: row.take()?,
                 service: Arc::new(Service { site: row.take()?, path: row.take()? }),
-                has_commands: row.take()?,
+                newest_command: row.take()?,
             })
         })
     }
@@ -56,19 +57,19 @@ impl Control for SqlStore {
         claims::claim(&self.db, request).await
     }
 
-    async fn report(&self, machine: &str, reports: &[Report]) -> Result<()> {
+    async fn report(&self, machine: &str, reports: &[Report]) -> Result<Vec<Reported>> {
         claims::report(&self.db, machine, reports).await
     }
 
-    async fn due(&self, horizon: Duration) -> Result<Vec<(ServiceId, Duration)>> {
+    async fn due(&self, horizon: Duration) -> Result<Vec<(Service, Duration)>> {
         wakes::due(&self.db, horizon).await
     }
 
-    async fn claim_wakes(&self, service: ServiceId, limit: usize) -> Result<Vec<Wake>> {
+    async fn claim_wakes(&self, service: &Service, limit: usize) -> Result<Vec<Wake>> {
         wakes::claim(&self.db, service, limit).await
     }
 
-    async fn report_wakes(&self, failures: &[(InstanceId, Failure)]) -> Result<()> {
+    async fn report_wakes(&self, failures: &[(Wake, Failure)]) -> Result<HashSet<InstanceId>> {
         wakes::report(&self.db, failures).await
     }
 

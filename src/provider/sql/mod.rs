@@ -41,6 +41,7 @@ use crate::model::{Held, InstanceId, Json, LockId, LockRequest, Result, Save, Sa
 /// Every statement that a dialect may want to install beforehand.
 pub(super) const ROUTINES: &[&Routine] = &[
     &claims::CLAIM,
+    &claims::UNAPPLIED,
     &enqueue::ENQUEUE,
     &enqueue::ENQUEUE_ADMITTED,
     &enqueue::ENQUEUE_ALOUD,

@@ -11,6 +11,7 @@ tests:
       - { series: 'wfms_queue_age_seconds{site="shop",path="/orders"}', values: "90x30" }
       - { series: 'wfms_overdue_age_seconds{site="shop",path="/orders"}', values: "20x30" }
       - { series: 'wfms_attempts_total{site="shop",path="/orders",outcome="failed"}', values: "4x30" }
+      - { series: 'wfms_not_applied_total{site="shop",path="/orders"}', values: "_x25 0x5" }
       - { series: "wfms_takeovers_total", values: "0x10 500x19" }
     promql_expr_test:
       - { expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: [] }
@@ -23,6 +24,7 @@ tests:
       - { series: 'wfms_queue_age_seconds{instance="b",site="shop",path="/orders"}', values: "0+60x30" }
       - { series: 'wfms_overdue_age_seconds{site="shop",path="/orders"}', values: "0+60x30" }
       - { series: 'wfms_attempts_total{site="shop",path="/orders",outcome="failed"}', values: "_x25 1x5" }
+      - { series: 'wfms_not_applied_total{site="shop",path="/orders"}', values: "0x25 1x5" }
       - { series: "wfms_takeovers_total", values: "0+1x30" }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -33,4 +35,5 @@ tests:
           - { labels: '{alertname="WfmsCommandsStuck"}', value: 1 }
           - { labels: '{alertname="WfmsTimersLate"}', value: 1 }
           - { labels: '{alertname="WfmsCommandsFailing"}', value: 1 }
+          - { labels: '{alertname="WfmsNotApplied"}', value: 1 }
           - { labels: '{alertname="WfmsHostsDying"}', value: 1 }

@@ -22,7 +22,8 @@ async fn wait_for_samples(client: &Client, samples: &[&str]) -> String {
 
 #[tokio::test]
 async fn the_metrics_tell_what_happened_and_promtool_accepts_them_and_the_rules() {
-    let (db, host) = (Database::sqlite(), MockHost::start().await);
+    let db = Database::sqlite();
+    let host = MockHost::of(&db).await;
     let api = Api::start_with(&db, Wfms::new(&db).site("shop", host.url())).await;
     for fields in [json!({}), json!({"site": "a \"b\"\\\nc"})] {
         api.command(&api.import(fields).await, json!({"action": "suspend"})).await.expect(202);

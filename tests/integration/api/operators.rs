@@ -82,7 +82,7 @@ async fn commands_are_replaced_and_withdrawn_in_the_tokens_name(db: Database) {
 }
 
 async fn a_failed_command_is_in_the_error_log_and_can_be_retried(db: Database) {
-    let host = MockHost::start().await;
+    let host = MockHost::of(&db).await;
     host.answer(Answer::problem(500, "broken", "out of order"));
     let api = Api::start_with(&db, Wfms::new(&db).site("shop", host.url()).set("dispatch.max_attempts", 1)).await;
     let id = api.import(json!({})).await;

@@ -1,4 +1,5 @@
-//! The farm's network: a load balancer without affinity that can cut connections, go silent and lose replies, and its client.
+//! The farm's network: a load balancer without affinity that can cut connections, go silent, lose replies and
+//! send the daemons to the wrong server, and its client.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -27,6 +28,8 @@ struct State {
     cut: CancellationToken,
     silence: CancellationToken,
     replies_to_lose: usize,
+    /// The port that gets the control requests in place of the hosts.
+    diversion: Option<u16>,
 }
 
 /// Dropping it closes the silent connections, and lets new ones through.
@@ -66,6 +69,12 @@ impl Balancer {
         Silence(self)
     }
 
+    /// Passes the daemons' requests to this port, or with `None` to the hosts again. Messages keep their way.
+    pub fn divert_control_requests(&self, port: Option<u16>) {
+        self.state.lock().diversion = port;
+        self.cut();
+    }
+
     /// Closes the connections of the next `count` replies instead of passing them on.
     pub fn lose_replies(&self, count: usize) {
         self.state.lock().replies_to_lose = count;
@@ -73,10 +82,17 @@ impl Balancer {
 }
 
 async fn relay(mut client: TcpStream, mut ports: Vec<u16>, state: Arc<Mutex<State>>) -> io::Result<()> {
-    let (cut, silence) = {
+    let (cut, silence, diversion) = {
         let state = state.lock();
-        (state.cut.clone(), state.silence.clone())
+        (state.cut.clone(), state.silence.clone(), state.diversion)
     };
+    if let Some(port) = diversion {
+        let mut start = [0; 128];
+        client.peek(&mut start).await?;
+        if String::from_utf8_lossy(&start).contains("/_control") {
+            ports = vec![port];
+        }
+    }
     fastrand::shuffle(&mut ports);
     let addresses: Vec<std::net::SocketAddr> = ports.iter().map(|&port| (Ipv4Addr::LOCALHOST, port).into()).collect();
     let mut server = TcpStream::connect(&addresses[..]).await?;

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::hosts;
 use super::lab::Lab;
 use super::plan::{Fault, Node, Plan, SERVERS, Wave};
-use crate::support::{Process, Signal};
+use crate::support::{MockHost, Process, Signal, eventually, free_port};
 
 const LOST_REPLIES: usize = 4;
 
@@ -86,6 +86,15 @@ impl<'a> Farm<'a> {
                 to_hosts.lose_replies(LOST_REPLIES);
                 to_daemons.lose_replies(LOST_REPLIES);
                 servers[server].proxy.iter().for_each(|proxy| proxy.lose_reply(0));
+            }
+            Fault::WrongServer(lasting) => {
+                let port = free_port();
+                let server = MockHost::start_on(port).await;
+                to_hosts.divert_control_requests(Some(port));
+                let has_had_a_command = || async { server.requests().iter().any(|request| request.action() != "run") };
+                eventually("the wrong server gets a command", has_had_a_command).await;
+                sleep(lasting).await;
+                to_hosts.divert_control_requests(None);
             }
             Fault::Crash(lasting) => match cluster {
                 Some(cluster) => {

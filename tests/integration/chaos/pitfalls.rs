@@ -72,7 +72,7 @@ async fn f14_a_step_of_many_leases_keeps_its_lock_while_a_daemon_asks_for_it(db:
 }
 
 async fn f15_a_command_that_kills_each_daemon_runs_out_of_attempts_and_the_queue_moves(db: Database) {
-    let (store, host) = (db.open().await, MockHost::start().await);
+    let (store, host) = (db.open().await, MockHost::of(&db).await);
     let wfms = Wfms::new(&db).site(Ledger::SITE, host.url()).set("dispatch.max_attempts", 2);
     let wfms = wfms.set("dispatch.lock_timeout", "3s").set("dispatch.request_timeout", "2900ms");
     let creator = LedgerHost::start(&wfms).await;

@@ -44,6 +44,8 @@ pub enum Fault {
     Silence(usize, Duration),
     /// Loses the next few replies of hosts and of daemons, and one of PostgreSQL's to this server after a commit.
     LoseReplies(usize),
+    /// A web server that answers 200 to everything gets the daemons' requests, for this long after its first command.
+    WrongServer(Duration),
     /// Crashes the database and starts it after this long. For SQLite that means killing every process at once.
     Crash(Duration),
 }
@@ -66,12 +68,12 @@ impl Plan {
 }
 
 impl Fault {
-    /// The first places get one fault of each kind, so that no seed lacks any. Only one gets a crash, and one a silence.
+    /// The first places get one fault of each kind, so that no seed lacks any. The last three kinds come only once.
     fn draw(place: usize, rng: &mut Rng) -> Self {
         let server = rng.usize(..SERVERS);
         let node = if rng.bool() { Node::Daemon(server) } else { Node::Host(server) };
         let lasting = Duration::from_millis(rng.u64(..2000));
-        match if place < 8 { place } else { rng.usize(..5) } {
+        match if place < 9 { place } else { rng.usize(..5) } {
             0 => Self::Kill(node, lasting / 2),
             1 => Self::Freeze(node, lasting),
             2 => Self::Recycle(node),
@@ -79,6 +81,7 @@ impl Fault {
             4 => Self::LoseReplies(server),
             5 => Self::Freeze(Node::Host(server), LEASE + lasting / 2),
             6 => Self::Silence(server, lasting),
+            7 => Self::WrongServer(lasting),
             _ => Self::Crash(lasting / 2),
         }
     }

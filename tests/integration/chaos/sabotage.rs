@@ -56,12 +56,12 @@ async fn without_the_fence_check_the_checker_finds_two_commits_from_one_state() 
     sabotage.breaks(Promise::OneWriter, |server| Fault::Freeze(Node::Host(server), 2 * LEASE)).await;
 }
 
-/// A late report then ends whichever command its instance has by that time.
+/// The wrong server stays for longer than a command's attempts, and the daemon's last report then counts as success.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn without_the_claim_check_the_checker_finds_a_command_applied_without_effect() {
-    let pattern = r"\(\(id, CASE WHEN .* IN \(SELECT id, claim FROM batch\)\) IS TRUE";
-    let sabotage = Sabotage { routine: "end", pattern, replacement: "true" };
-    sabotage.breaks(Promise::Commands, |server| Fault::Freeze(Node::Daemon(server), LEASE)).await;
+async fn if_a_report_can_say_applied_the_checker_finds_a_command_without_effect() {
+    let replacement = "replace($1, ''failed'', ''applied''), clock()";
+    let sabotage = Sabotage { routine: "end", pattern: r"\$1, clock\(\)", replacement };
+    sabotage.breaks(Promise::Commands, |_| Fault::WrongServer(Duration::from_secs(3))).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

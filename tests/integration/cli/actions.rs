@@ -119,7 +119,7 @@ async fn an_action_on_a_filter_can_be_limited_followed_and_stopped(db: Database)
 }
 
 async fn waiting_says_why_nothing_moves_and_ends_when_it_does(db: Database) {
-    let host = MockHost::start().await;
+    let host = MockHost::of(&db).await;
     let wfms = holding(&db, idle_orders(2)).await.site("shop", host.url());
     let by_id = wfms.spawn(&["suspend", &id(1), "--wait", "--json"]);
     let by_filter = wfms.spawn(&["suspend", "--key", "order:2", "--wait", "--yes", "--json"]);
@@ -132,7 +132,7 @@ async fn waiting_says_why_nothing_moves_and_ends_when_it_does(db: Database) {
 }
 
 async fn a_failed_command_can_be_retried(db: Database) {
-    let host = MockHost::start().await;
+    let host = MockHost::of(&db).await;
     host.answer(Answer::problem(500, "no-refund", "the bank said no"));
     let wfms = holding(&db, idle_orders(3)).await.site("shop", host.url()).set("dispatch.max_attempts", 1);
     let _daemon = wfms.serve().await;
@@ -150,7 +150,7 @@ async fn a_failed_command_can_be_retried(db: Database) {
 }
 
 async fn only_a_forced_terminate_replaces_a_command_in_delivery(db: Database) {
-    let host = MockHost::start().await;
+    let host = MockHost::of(&db).await;
     host.answer(Answer::hang());
     let wfms = holding(&db, idle_orders(1)).await.site("shop", host.url());
     let _daemon = wfms.serve().await;

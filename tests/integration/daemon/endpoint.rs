@@ -15,7 +15,7 @@ on_both_stores!(
 );
 
 async fn the_request_goes_to_the_sites_url_and_the_virtual_path(db: Database) {
-    let (store, host) = (Store::open(&db).await, MockHost::start().await);
+    let (store, host) = (Store::open(&db).await, MockHost::of(&db).await);
     let wfms = Wfms::new(&db).site("Default Web Site", format!("{}/app/", host.url()));
     let id = store.seed(&instance_at("Default Web Site", "/eu west//orders?/"), 1).await[0];
     let request = Request { reason: Some("fraud \"check\"\n".into()), ..Request::new(Action::Cancel, "test") };
@@ -40,10 +40,11 @@ async fn f10_a_huge_or_binary_reply_is_cut_short_and_holds_up_nothing(db: Databa
         Answer::ok().body(vec![0; 10 << 20]),
     ]
     .into_iter();
-    host.answer_with(move |_| answers.next().unwrap_or_default());
+    host.answer_with(move |_| answers.next().unwrap_or_else(Answer::ok));
     store.suspend_new(&order(), 10).await;
     let daemon = wfms.serve().await;
     store.wait_until_empty().await;
+    daemon.wait_for_output("forged").await;
     let errors = store.errors().await;
     assert_eq!(errors.len(), 3);
     assert!(errors.iter().all(|error| error.message.len() <= limits::REASON_BYTES));

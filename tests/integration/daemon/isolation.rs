@@ -3,7 +3,7 @@
 use wfms::model::{CommandState, Service};
 
 use super::rig::{Store, instance_at, order, shop};
-use crate::support::{Answer, Database, MockHost, Wfms, eventually, free_port, on_both_stores};
+use crate::support::{Answer, Database, MockHost, Wfms, Worker, eventually, free_port, on_both_stores};
 
 on_both_stores!(
     f18_a_hanging_service_with_a_backlog_delays_no_other,
@@ -62,7 +62,8 @@ async fn a_service_without_a_listener_is_down_until_one_starts(db: Database) {
     let kept = store.queue().await.len();
     assert!(kept >= 300 - 20 - 64, "only {kept} were kept");
 
-    let host = MockHost::start_on(port).await;
+    let worker = Worker::of(&db).await;
+    let host = MockHost::start_on(port).await.with(worker);
     store.wait_until_empty().await;
     assert_eq!((host.requests().len(), store.errors().await.len()), (kept, 300 - kept));
 }

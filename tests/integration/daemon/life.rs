@@ -78,7 +78,7 @@ async fn a_reload_changes_the_sites_and_the_log_level(db: Database) {
     store.wait_for_applied(1).await;
     assert!(!daemon.stderr().contains("suspend applied"), "a success is not worth a line at info");
 
-    let new_host = MockHost::start().await;
+    let new_host = MockHost::of(&db).await;
     let replacement = Wfms::new(&db).site("shop", new_host.url()).site("depot", new_host.url());
     let replacement = replacement.set("log.level", "info,wfms=debug");
     fs::copy(replacement.settings_file(), wfms.settings_file()).unwrap();
@@ -185,7 +185,7 @@ async fn f2_an_outage_at_the_start_or_later_loses_nothing_and_needs_no_restart()
     let (store, host, wfms) = shop(&db).await;
     let ids = store.seed(&order(), 20).await;
     store.enqueue(&Request::new(Action::Suspend, "test"), &ids[..10]).await;
-    host.answer(Answer::hang());
+    host.answer(Answer::status(500).held());
     cluster.stop().await;
     let daemon = wfms.spawn(&["serve"]);
     daemon.wait_for_output("waiting for the store").await;
@@ -196,11 +196,13 @@ async fn f2_an_outage_at_the_start_or_later_loses_nothing_and_needs_no_restart()
     cluster.stop().await;
     host.release();
     daemon.wait_for_output("cannot ").await;
+    host.answer(Answer::ok());
     cluster.start().await;
     let store = Store::open(&db).await;
     store.enqueue(&Request::new(Action::Suspend, "test"), &ids[10..]).await;
     store.wait_for_applied(20).await;
-    assert_eq!(host.requests().len(), 20);
+    let first_attempts = host.requests().iter().filter(|request| request.body["attempt"] == 1).count();
+    assert_eq!(first_attempts, 20);
     daemon.wait_for_output("the store answers again").await;
 }
 

@@ -14,7 +14,7 @@ const CHUNK: usize = 1000;
 
 /// A store, a host, and the settings of a daemon that serves that host as the site `shop`.
 pub async fn shop(db: &Database) -> (Store, MockHost, Wfms) {
-    let host = MockHost::start().await;
+    let host = MockHost::of(db).await;
     let wfms = Wfms::new(db).site("shop", host.url()).set("dispatch.poll_interval", "100ms");
     (Store::open(db).await, host, wfms)
 }

@@ -12,7 +12,7 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use wfms::model::{Operation, Request};
 
 use super::rig::{Store, order, shop};
-use crate::support::{Database, MockHost, Process, Signal, Wfms};
+use crate::support::{Database, MockHost, Process, Signal, Wfms, Worker};
 
 struct TlsListener(TcpListener, TlsAcceptor);
 
@@ -51,6 +51,7 @@ async fn https_host() -> (MockHost, String) {
 async fn https_trusts_only_the_ca_file_and_a_reload_reads_it_again() {
     let db = Database::sqlite();
     let (store, (host, own), (_, foreign)) = (Store::open(&db).await, https_host().await, https_host().await);
+    let host = host.with(Worker::of(&db).await);
     let wfms = Wfms::new(&db).site("shop", host.url()).toml("ca_file = 'ca.pem'").set("dispatch.max_attempts", 1);
     fs::write(wfms.folder().join("ca.pem"), foreign).unwrap();
     let id = store.suspend_new(&order(), 1).await;
@@ -73,7 +74,7 @@ async fn a_site_is_reached_through_a_unix_socket_with_its_token() {
     let store = Store::open(&db).await;
     let wfms = Wfms::new(&db).toml("[[site]]\nname = 'shop'\nsocket = 'shop.sock'\ntoken_file = 'token'");
     let wfms = wfms.set("log.level", "trace");
-    let host = MockHost::start_on_socket(&wfms.folder().join("shop.sock"));
+    let host = MockHost::start_on_socket(&wfms.folder().join("shop.sock")).with(Worker::of(&db).await);
     fs::write(wfms.folder().join("token"), "s3cret\r\n").unwrap();
     store.suspend_new(&order(), 1).await;
     let daemon = wfms.serve().await;
@@ -104,12 +105,16 @@ async fn every_site_with_an_unusable_file_is_named_at_the_start() {
 }
 
 /// Answers the first request of each connection, and closes the connection on the second.
-async fn answer_once_per_connection(listener: TcpListener, closed: tokio::sync::mpsc::Sender<()>) {
+async fn answer_once_per_connection(listener: TcpListener, worker: Arc<Worker>, closed: tokio::sync::mpsc::Sender<()>) {
     let mut connections = tokio::task::JoinSet::new();
     loop {
         let (mut stream, closed) = (BufReader::new(listener.accept().await.unwrap().0), closed.clone());
+        let worker = worker.clone();
         connections.spawn(async move {
-            stream.read_until(b'}', &mut Vec::new()).await.unwrap();
+            let mut request = Vec::new();
+            stream.read_until(b'}', &mut request).await.unwrap();
+            let instance = String::from_utf8(request).unwrap().split('/').nth(3).unwrap().parse().unwrap();
+            worker.obey(instance, "suspend").await.unwrap();
             stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
             if stream.read_until(b'}', &mut Vec::new()).await.is_ok_and(|length| length > 0) {
                 closed.send(()).await.unwrap();
@@ -125,7 +130,7 @@ async fn f19_a_connection_closed_as_it_is_reused_costs_no_attempt() {
     let wfms = Wfms::new(&db).site("shop", format!("http://{}", listener.local_addr().unwrap()));
     let wfms = wfms.set("dispatch.max_attempts", 1).set("dispatch.concurrency", 8);
     let (closed, closings) = tokio::sync::mpsc::channel(100);
-    tokio::spawn(answer_once_per_connection(listener, closed));
+    tokio::spawn(answer_once_per_connection(listener, Arc::new(Worker::of(&db).await), closed));
     store.suspend_new(&order(), 100).await;
     let _daemon = wfms.serve().await;
     store.wait_for_applied(100).await;

@@ -168,7 +168,7 @@ async fn a_hosts_answer_is_read_up_to_its_limit_and_an_endless_one_no_further() 
 
     for (site, path, outcome, code) in [
         ("endless", "/bad", Outcome::Failed, json!("http-500")),
-        ("endless", "/good", Outcome::Applied, json!(null)),
+        ("endless", "/good", Outcome::Failed, json!("not-applied")),
         ("shop", "/", Outcome::Failed, json!("sold-out")),
     ] {
         let id = api.import(json!({"site": site, "path": path})).await;

@@ -111,9 +111,8 @@ impl Run {
     }
 
     async fn claim(&mut self) {
-        let KnownService { id: service_id, service, .. } = self.store.control.services().await.unwrap().remove(0);
+        let KnownService { service, .. } = self.store.control.services().await.unwrap().remove(0);
         let request = ClaimRequest {
-            service_id,
             service,
             after: CommandId(0),
             retries_until: None,
@@ -132,7 +131,6 @@ impl Run {
         let (failure, delay) =
             (Failure::new("oops", ""), pick(&mut self.random, &[Duration::ZERO, Duration::ZERO, LONG]));
         let verdicts = [
-            Verdict::Applied,
             Verdict::Retry(failure.clone(), delay),
             Verdict::Defer(failure.clone(), delay),
             Verdict::GiveUp(failure),

@@ -142,7 +142,6 @@ impl Reference {
         command.delayed = matches!(verdict, Verdict::Retry(_, delay) | Verdict::Defer(_, delay) if !delay.is_zero());
         let error = &mut self.rows.get_mut(&command.instance).unwrap().error;
         match verdict {
-            Verdict::Applied => self.end(id, Outcome::Applied),
             Verdict::Retry(..) => *error = Some((id, command.action, command.attempts, false)),
             Verdict::GiveUp(_) => {
                 *error = Some((id, command.action, command.attempts, true));

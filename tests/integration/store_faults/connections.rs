@@ -63,7 +63,8 @@ async fn f1_a_silent_or_cut_listener_is_replaced() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn f1_a_daemon_carries_on_after_all_its_connections_go_silent() {
-    let (db, host) = (Database::postgres().await, MockHost::start().await);
+    let db = Database::postgres().await;
+    let host = MockHost::of(&db).await;
     let (direct, proxy) = (db.open().await, Proxy::to(&db).await);
     let _daemon = Wfms::new(&proxy.database()).site("shop", host.url()).serve().await;
     wait_until_applied(&direct, backlog(&direct, 1).await[0]).await;
@@ -135,7 +136,7 @@ async fn f4_whichever_reply_is_lost_a_repeat_doubles_and_leaks_nothing() {
         let request = LockRequest::new(owner, Target::Id(id), Purpose::Control);
         let held = persist(async || take(&store, &request).await).await;
         let command = persist(async || store.store.find(id, &request.purpose).await).await.command.unwrap();
-        let (save, reports) = (held.prepare_command(&command), [claim.report(Verdict::Applied)]);
+        let (save, reports) = (held.prepare_command(&command), [claim.report(unless_applied())]);
         persist(async || store.store.save(&save).await).await;
         persist(async || store.control.report("daemon-01", &reports).await).await;
 
@@ -220,5 +221,5 @@ async fn a_lone_command_is_announced_by_its_own_commit_in_words_that_daemons_kno
     let mut signals = store.store.signals(Topic::Queue);
     assert_eq!(signals.recv().await, Ok(Signal::Missed));
     let Ok(Receipt::Queued { command, .. }) = store.operate_on(&suspend(), id).await else { panic!("not queued") };
-    assert_eq!(signals.recv().await, Ok(Signal::Queued(claim_request(&store).await.service_id, command.id)));
+    assert_eq!(signals.recv().await, Ok(Signal::Queued(store.control.services().await.unwrap()[0].id, command.id)));
 }

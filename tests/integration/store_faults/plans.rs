@@ -17,11 +17,12 @@ async fn rows_read(db: &Database, store: Providers, others: i64) -> i64 {
     number(db, sum).await
 }
 
-/// Claims from the request's cursor, moves that on, and reports success.
+/// Claims from the request's cursor, moves that on, and ends the commands by giving up on them.
 async fn deliver(store: &Providers, request: &mut ClaimRequest) -> usize {
     let claims = store.control.claim(request).await.unwrap();
     request.after = claims.last().map_or(request.after, |claim| claim.command);
-    let reports: Vec<_> = claims.into_iter().map(|claim| claim.report(Verdict::Applied)).collect();
+    let verdict = Verdict::GiveUp(Failure::new("timeout", "no answer"));
+    let reports: Vec<_> = claims.into_iter().map(|claim| claim.report(verdict.clone())).collect();
     store.control.report("daemon-01", &reports).await.unwrap();
     reports.len()
 }
@@ -63,7 +64,7 @@ async fn everyday_calls(store: &Providers, ids: &[InstanceId]) {
         store.query.outcomes(&[(id, command.id)]).await.unwrap();
         store.control.services().await.unwrap();
         store.control.due(LONG).await.unwrap();
-        store.control.claim_wakes(request.service_id, 10).await.unwrap();
+        store.control.claim_wakes(&request.service, 10).await.unwrap();
         store.operate_on(&Request::new(Operation::Delete, "bob"), id).await.unwrap();
     }
 }

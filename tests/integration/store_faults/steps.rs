@@ -76,18 +76,14 @@ pub async fn state(store: &Providers, id: InstanceId) -> String {
 }
 
 pub async fn claim_request(store: &Providers) -> ClaimRequest {
-    let KnownService { id: service_id, service, .. } = store.control.services().await.unwrap().remove(0);
+    let KnownService { service, .. } = store.control.services().await.unwrap().remove(0);
     let (after, machine) = (CommandId(0), "daemon-01".into());
-    ClaimRequest {
-        service_id,
-        service,
-        after,
-        retries_until: None,
-        limit: 10,
-        lock_for: LONG,
-        max_attempts: 5,
-        machine,
-    }
+    ClaimRequest { service, after, retries_until: None, limit: 10, lock_for: LONG, max_attempts: 5, machine }
+}
+
+/// A daemon's verdict on a 2xx.
+pub fn unless_applied() -> Verdict {
+    Verdict::Retry(Failure::new("not-applied", "nothing was saved"), LONG)
 }
 
 /// Repeats a call for as long as the store is unavailable, as hosts and daemons do.

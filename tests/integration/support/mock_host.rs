@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use axum::Router;
@@ -15,9 +15,9 @@ use serde_json::{Value, json};
 use tokio::net::{TcpListener, UnixListener};
 use tokio_util::sync::CancellationToken;
 
-use super::{eventually, free_port};
+use super::{Database, Worker, eventually, free_port};
 
-/// A server in the test's process. It answers 200 until told otherwise, and stops when dropped.
+/// A server in the test's process. It answers [`Answer::ok`] until told otherwise, and stops when dropped.
 pub struct MockHost {
     url: String,
     shared: Arc<Shared>,
@@ -28,19 +28,32 @@ type Script = Box<dyn FnMut(&Request) -> Answer + Send>;
 struct Shared {
     script: Mutex<Script>,
     requests: Mutex<Vec<Request>>,
+    worker: OnceLock<Arc<Worker>>,
     released: CancellationToken,
     stopped: CancellationToken,
 }
 
 impl MockHost {
+    /// A mere web server: it has no store, so its 200 has no effect.
     pub async fn start() -> Self {
         Self::start_on(free_port()).await
+    }
+
+    /// A host of the instances in `db`.
+    pub async fn of(db: &Database) -> Self {
+        Self::start().await.with(Worker::of(db).await)
     }
 
     /// Starts on a given port, as a host does that was down.
     pub async fn start_on(port: u16) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.unwrap();
         Self::serve(listener, format!("http://127.0.0.1:{port}"))
+    }
+
+    /// Turns a web server into a host.
+    pub fn with(self, worker: Worker) -> Self {
+        assert!(self.shared.worker.set(Arc::new(worker)).is_ok(), "it has a worker already");
+        self
     }
 
     pub fn start_on_socket(path: &Path) -> Self {
@@ -52,6 +65,7 @@ impl MockHost {
         let shared = Arc::new(Shared {
             script: Mutex::new(Box::new(|_| Answer::ok())),
             requests: Mutex::default(),
+            worker: OnceLock::new(),
             released: CancellationToken::new(),
             stopped: CancellationToken::new(),
         });
@@ -113,16 +127,25 @@ async fn handle(
     let body = serde_json::from_slice(&body).unwrap_or_default();
     let request = Request { method, path: uri.to_string(), headers, body, at: Instant::now() };
     let answer = (shared.script.lock())(&request);
-    shared.requests.lock().push(request);
+    shared.requests.lock().push(request.clone());
     let waiting = async {
         if answer.held {
             shared.released.cancelled().await;
         }
     };
-    let answer = match shared.stopped.run_until_cancelled(waiting).await {
+    let mut answer = match shared.stopped.run_until_cancelled(waiting).await {
         Some(()) => answer,
         None => Answer::status(503),
     };
+    if answer.obeys
+        && let (Some(worker), Ok(instance)) = (shared.worker.get().cloned(), request.instance().parse())
+    {
+        // In a task, so that a caller who hangs up leaves no lock behind.
+        let obeying = tokio::spawn(async move { worker.obey(instance, request.action()).await });
+        if let Ok(Err(error)) = obeying.await {
+            answer = Answer::problem(error.code.http_status(), error.code.into(), &error.message);
+        }
+    }
     (answer.status, answer.headers, answer.body)
 }
 
@@ -161,13 +184,16 @@ pub struct Answer {
     headers: HeaderMap,
     body: Bytes,
     held: bool,
+    obeys: bool,
 }
 
 impl Answer {
+    /// Does what the request asks, if the host has a store, and then answers 200.
     pub fn ok() -> Self {
-        Self::default()
+        Self { obeys: true, ..Self::default() }
     }
 
+    /// This status, and nothing is done.
     pub fn status(status: u16) -> Self {
         Self { status: status.try_into().unwrap(), ..Self::default() }
     }
@@ -178,7 +204,7 @@ impl Answer {
         Self::status(status).header("content-type", "application/problem+json").body(body)
     }
 
-    /// No answer, unless the test calls [`MockHost::release`]; then 200.
+    /// No answer, unless the test calls [`MockHost::release`]; then [`Answer::ok`].
     pub fn hang() -> Self {
         Self::ok().held()
     }

@@ -10,6 +10,7 @@ mod process;
 mod program;
 mod proxy;
 mod waiting;
+mod worker;
 
 pub use nix::sys::signal::Signal;
 
@@ -23,3 +24,4 @@ pub use self::process::*;
 pub use self::program::*;
 pub use self::proxy::*;
 pub use self::waiting::*;
+pub use self::worker::*;
