@@ -1,19 +1,16 @@
-//! The daemon's main job: how many commands it delivers, and how soon.
+//! The daemon's main job: how many commands take effect through it, and how soon.
 
-use std::{
-    sync::atomic::Ordering,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use axum::Router;
 use tokio::sync::mpsc;
-use wfms::model::{Action, NewInstance, Request};
+use wfms::model::{Action, NewInstance, Request, Status};
 
 use crate::{
     figures::{Figure, memory, processor_time},
-    fixture::{Fixture, Kind, SITE, instance, until},
-    sinks::{Manner, Sink},
+    fixture::{Fixture, Kind, SITE, instance, sized},
+    site::{Manner, Site},
     support::Wfms,
+    workflow::{Cancels, host, settings},
 };
 
 const HANGING_SITE: &str = "hanging";
@@ -25,7 +22,7 @@ pub struct Backlog {
     pub services: usize,
     /// Commands, queued first, for a service that never answers.
     pub hanging: usize,
-    pub sink: Manner,
+    pub manner: Manner,
     pub daemons: usize,
     /// In place of the default. Concurrency is then twice as much.
     pub batch_size: Option<usize>,
@@ -39,7 +36,7 @@ impl Backlog {
         commands: 200_000,
         services: 1,
         hanging: 0,
-        sink: Manner::Nginx,
+        manner: Manner::Prompt,
         daemons: 1,
         batch_size: None,
         stale_statistics: false,
@@ -66,16 +63,18 @@ impl Backlog {
     }
 }
 
-/// The clock runs from the daemon's start until the store shows the queue empty.
+/// The clock runs from the daemon's start until the store shows the queue empty. Every instance is then suspended.
 pub async fn deliver(kind: Kind, backlog: Backlog) -> Vec<Figure> {
     if kind == Kind::Sqlite && (backlog.slow_flush || backlog.stale_statistics) {
         return Vec::new();
     }
+    let backlog = Backlog { commands: sized(backlog.commands), hanging: sized(backlog.hanging), ..backlog };
     let fixture = Fixture::new(kind).await;
     backlog.lay(&fixture).await;
-    let (sink, hanging) = (Sink::start(backlog.sink).await, Sink::start(Manner::Hangs).await);
+    let site = Site::start(&fixture, SITE, backlog.services, backlog.manner).await;
+    let hanging = Site::start(&fixture, HANGING_SITE, usize::from(backlog.hanging > 0), Manner::Hangs).await;
     let install = |_| {
-        let wfms = Wfms::new(&fixture.db).site(SITE, &sink.url).site(HANGING_SITE, &hanging.url);
+        let wfms = Wfms::new(&fixture.db).site(SITE, &site.url).site(HANGING_SITE, &hanging.url);
         backlog
             .batch_size
             .into_iter()
@@ -86,19 +85,11 @@ pub async fn deliver(kind: Kind, backlog: Backlog) -> Vec<Figure> {
 
     let started = Instant::now();
     let daemons: Vec<_> = servers.iter().map(|server| server.spawn(&["serve"])).collect();
-    until(Duration::from_millis(20), async || {
-        let services = fixture.providers.control.services().await.unwrap();
-        !services.iter().any(|known| known.newest_command.is_some() && known.service.site == SITE)
-    })
-    .await;
+    fixture.drained().await;
     let took = started.elapsed();
 
-    assert_eq!(fixture.applied().await, backlog.commands);
-    if let Some(calls) = &sink.calls {
-        let repeats = if backlog.sink == Manner::FailsAThird { backlog.commands / 3 } else { 0 };
-        assert_eq!(calls.load(Ordering::Relaxed), backlog.commands + repeats);
-    }
     let busy: Duration = daemons.iter().map(processor_time).sum();
+    assert_eq!((fixture.count(Status::Suspended).await, fixture.applied().await), (backlog.commands, backlog.commands));
     vec![
         Figure::rate("commands", backlog.commands, took),
         Figure::new("daemon's peak memory", memory(daemons[0].id(), "VmHWM").unwrap(), "MB"),
@@ -106,15 +97,17 @@ pub async fn deliver(kind: Kind, backlog: Backlog) -> Vec<Figure> {
     ]
 }
 
-/// From just before the library's enqueue call to the POST's arrival, with the daemon otherwise idle.
+/// From just before the library's enqueue call to the start of the host's cancel handler, with the daemon otherwise idle.
 pub async fn latency(kind: Kind) -> Vec<Figure> {
     const WARM_UP: usize = 30;
+    const COMMANDS: usize = WARM_UP + 300;
     let fixture = Fixture::new(kind).await;
-    let instances = fixture.fill(WARM_UP + 300, |_| instance(0)).await;
+    let before = fixture.count(Status::Canceled).await;
+    let instances = fixture.fill(COMMANDS, |_| instance(0)).await;
     let (arrived, mut arrivals) = mpsc::channel(1);
-    let sink =
-        Sink::serving(Router::new().fallback(async move |_: String| arrived.send(Instant::now()).await.unwrap())).await;
-    let wfms = Wfms::new(&fixture.db).site(SITE, &sink.url);
+    let host = host(settings(&fixture)).provide(Cancels(arrived)).start().await.unwrap();
+    let site = Site::of(vec![host], Manner::Prompt).await;
+    let wfms = Wfms::new(&fixture.db).site(SITE, &site.url);
     let _daemon = wfms.serve().await;
 
     let providers = fixture.providers.clone();
@@ -122,11 +115,14 @@ pub async fn latency(kind: Kind) -> Vec<Figure> {
         let mut delays = Vec::new();
         for id in instances {
             let sent = Instant::now();
-            providers.operate_on(&Request::new(Action::Suspend, "bench"), id).await.unwrap();
+            providers.operate_on(&Request::new(Action::Cancel, "bench"), id).await.unwrap();
             delays.push(arrivals.recv().await.unwrap() - sent);
             tokio::time::sleep_until((sent + Duration::from_millis(10)).into()).await;
         }
         delays.split_off(WARM_UP)
     });
-    Figure::percentiles(measuring.await.unwrap())
+    let delays = measuring.await.unwrap();
+    fixture.drained().await;
+    assert_eq!((fixture.count(Status::Canceled).await - before, fixture.applied().await), (COMMANDS, COMMANDS));
+    Figure::percentiles(delays)
 }

@@ -18,6 +18,14 @@ pub const SITE: &str = "shop";
 /// How many finished instances, over 100 services, every store begins with.
 pub static CROWD: OnceLock<usize> = OnceLock::new();
 
+/// Whether this run only tries the benchmarks themselves.
+pub static TRIAL: OnceLock<bool> = OnceLock::new();
+
+/// The full size, but in a trial.
+pub fn sized(full: usize) -> usize {
+    if TRIAL.get() == Some(&true) { full / 100 } else { full }
+}
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Kind {
     Postgres,
@@ -132,6 +140,15 @@ impl Fixture {
 
     pub async fn count(&self, status: Status) -> usize {
         self.providers.total(&with_status(status)).await.unwrap() as usize
+    }
+
+    /// Waits until the site has no command in the queue.
+    pub async fn drained(&self) {
+        until(Duration::from_millis(20), async || {
+            let services = self.providers.control.services().await.unwrap();
+            !services.iter().any(|known| known.newest_command.is_some() && known.service.site == SITE)
+        })
+        .await;
     }
 
     /// The commands that have ended as `applied`.

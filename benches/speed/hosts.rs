@@ -13,8 +13,8 @@ use wfms::{
 
 use crate::{
     figures::Figure,
-    fixture::{Fixture, Kind, SITE, api_client, instance, until, with_status},
-    sinks::Sink,
+    fixture::{Fixture, Kind, SITE, api_client, instance, sized, until, with_status},
+    site::{Manner, Site},
     support::Wfms,
     workflow::{Bench, Finishes, Message, host, random_text, saved_steps, settings},
 };
@@ -186,23 +186,23 @@ pub async fn hand_over(kind: Kind) -> Vec<Figure> {
         tokio::try_join!(holding, waiting).unwrap();
         gaps.push(waiter.recv().await.unwrap() - holder.recv().await.unwrap());
     }
+    assert_eq!(saved_steps(&fixture, &with_status(Status::Idle)).await, 2 * gaps.len());
     Figure::percentiles(gaps)
 }
 
 /// 100,000 timers that are all due, fired by a daemon through a real host.
 pub async fn timers(kind: Kind) -> Vec<Figure> {
-    const TIMERS: usize = 100_000;
+    let timers = sized(100_000);
     let fixture = Fixture::new(kind).await;
     let due = fixture.providers.query.now().await.unwrap() - TimeDelta::seconds(1);
-    fixture.fill(TIMERS, |_| NewInstance { timers: Some([("due".into(), due)].into()), ..instance(0) }).await;
+    fixture.fill(timers, |_| NewInstance { timers: Some([("due".into(), due)].into()), ..instance(0) }).await;
     fixture.vacuum().await;
-    let host = host(settings(&fixture)).start().await.unwrap();
-    let server = Sink::serving(host.control_router()).await;
-    let wfms = Wfms::new(&fixture.db).site(SITE, &server.url);
+    let site = Site::start(&fixture, SITE, 1, Manner::Prompt).await;
+    let wfms = Wfms::new(&fixture.db).site(SITE, &site.url);
     let started = Instant::now();
     let _daemon = wfms.spawn(&["serve"]);
     until(Duration::from_millis(200), async || fixture.count(Status::Idle).await == 0).await;
     let took = started.elapsed();
-    assert_eq!(saved_steps(&fixture, &with_status(Status::Completed)).await, TIMERS);
-    vec![Figure::rate("timers", TIMERS, took)]
+    assert_eq!(saved_steps(&fixture, &with_status(Status::Completed)).await, timers);
+    vec![Figure::rate("timers", timers, took)]
 }

@@ -7,7 +7,7 @@ mod hosts;
 mod large;
 mod operators;
 mod peers;
-mod sinks;
+mod site;
 mod soak;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the benchmarks use only some of the tests' helpers")]
 #[path = "../../tests/integration/support/mod.rs"]
@@ -21,7 +21,7 @@ use futures_util::{FutureExt, future::LocalBoxFuture};
 
 use self::{delivery::Backlog, figures::Figure, fixture::Kind, hosts::Traffic, peers::Peers};
 
-/// Measures wfms. Takes DATABASE_URL and SINK_URL, and otherwise starts a PostgreSQL and an nginx of its own.
+/// Measures wfms. Takes DATABASE_URL, and otherwise starts a PostgreSQL of its own.
 #[derive(Parser)]
 struct Options {
     /// Workloads or sets (targets, untuned, long) to run [default: targets]
@@ -38,6 +38,9 @@ struct Options {
     /// Begin each store with this many finished instances, over 100 services
     #[arg(long, value_name = "N", default_value_t = 0)]
     crowd: usize,
+    /// Cut deliveries, timers and the soak to a hundredth, to try the benchmarks themselves
+    #[arg(long)]
+    trial: bool,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -69,8 +72,8 @@ workloads! {
     "untuned": [
         "deliver-100-services" => |kind| delivery::deliver(kind, Backlog { services: 100, ..Backlog::PLAIN }),
         "deliver-one-hanging" => |kind| delivery::deliver(kind, Backlog { services: 100, hanging: 200_000, ..Backlog::PLAIN }),
-        "deliver-third-failing" => |kind| delivery::deliver(kind, Backlog { sink: sinks::Manner::FailsAThird, ..Backlog::PLAIN }),
-        "deliver-50ms-hosts" => |kind| delivery::deliver(kind, Backlog { commands: 5_000, sink: sinks::Manner::Slow, ..Backlog::PLAIN }),
+        "deliver-third-failing" => |kind| delivery::deliver(kind, Backlog { manner: site::Manner::FailsAThird, ..Backlog::PLAIN }),
+        "deliver-50ms-hosts" => |kind| delivery::deliver(kind, Backlog { commands: 5_000, manner: site::Manner::Slow, ..Backlog::PLAIN }),
         "deliver-3-daemons" => |kind| delivery::deliver(kind, Backlog { daemons: 3, ..Backlog::PLAIN }),
         "deliver-empty-statistics" => |kind| delivery::deliver(kind, Backlog { stale_statistics: true, ..Backlog::PLAIN }),
         "deliver-old-snapshot" => |kind| delivery::deliver(kind, Backlog { old_snapshot: true, ..Backlog::PLAIN }),
@@ -98,6 +101,7 @@ workloads! {
 async fn main() -> anyhow::Result<()> {
     let mut options = Options::parse();
     fixture::CROWD.get_or_init(|| options.crowd);
+    fixture::TRIAL.get_or_init(|| options.trial);
     if options.names.is_empty() {
         options.names.push("targets".into());
     }

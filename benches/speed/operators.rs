@@ -8,9 +8,8 @@ use crate::{
     figures::{Figure, memory, processor_time, typical},
     fixture::{Fixture, Kind, SITE, instance, until},
     hosts::{WORKERS, in_parallel},
-    sinks::Sink,
+    site::{Manner, Site},
     support::Wfms,
-    workflow::{host, settings},
 };
 
 /// Runs the program to its end, without the tests' polling for its exit.
@@ -27,9 +26,8 @@ pub async fn terminate(kind: Kind, instances: usize) -> Vec<Figure> {
     let fixture = Fixture::new(kind).await;
     fixture.fill(instances, |_| instance(0)).await;
     fixture.vacuum().await;
-    let host = host(settings(&fixture)).start().await.unwrap();
-    let server = Sink::serving(host.control_router()).await;
-    let wfms = Wfms::new(&fixture.db).site(SITE, &server.url);
+    let site = Site::start(&fixture, SITE, 1, Manner::Prompt).await;
+    let wfms = Wfms::new(&fixture.db).site(SITE, &site.url);
     let _daemon = wfms.serve().await;
     let took = run(&wfms, &["terminate", "--status", "idle", "--yes", "--wait"]).await;
     assert_eq!((fixture.count(Status::Terminated).await, fixture.applied().await), (instances, instances));
@@ -71,7 +69,8 @@ pub async fn idle(kind: Kind) -> Vec<Figure> {
     const WATCHED: Duration = Duration::from_secs(5);
     let fixture = Fixture::new(kind).await;
     fixture.fill(100, instance).await;
-    let wfms = Wfms::new(&fixture.db).site(SITE, "http://127.0.0.1:9");
+    let site = Site::start(&fixture, SITE, 100, Manner::Prompt).await;
+    let wfms = Wfms::new(&fixture.db).site(SITE, &site.url);
     let command = typical(11, || run(&wfms, &["list"])).await;
     let started = Instant::now();
     let daemon = wfms.spawn(&["serve"]);

@@ -33,6 +33,10 @@ pub enum Message {
 #[derive(Clone)]
 pub struct Finishes(pub std::sync::Arc<[mpsc::Sender<()>]>);
 
+/// Hears when each cancel handler begins.
+#[derive(Clone)]
+pub struct Cancels(pub mpsc::Sender<Instant>);
+
 /// Text that does not compress.
 pub fn random_text(bytes: usize) -> String {
     let mut random = vec![0; bytes / 4 * 3];
@@ -61,6 +65,7 @@ impl Workflow for Bench {
             }
             Message::Stay(time, tell) => {
                 tell.send(Instant::now()).await?;
+                self.steps += 1;
                 tokio::time::sleep(time).await;
                 tell.send(Instant::now()).await?;
             }
@@ -78,6 +83,10 @@ impl Workflow for Bench {
         cx.complete();
         let (worker, _) = cx.instance().keys[0].split_once(':').unwrap();
         Ok(cx.get::<Finishes>()?.0[worker.parse::<usize>()?].send(()).await?)
+    }
+
+    async fn on_cancel(&mut self, cx: &mut Context) -> Step {
+        Ok(cx.get::<Cancels>()?.0.send(Instant::now()).await?)
     }
 
     async fn on_timer(&mut self, cx: &mut Context, _name: &str) -> Step {
