@@ -2,6 +2,7 @@
 
 mod error;
 mod file;
+mod ownership;
 mod reader;
 mod sections;
 mod site;
@@ -15,8 +16,8 @@ mod values;
 use std::path::PathBuf;
 
 pub use error::{Mistake, SettingsError, UnknownChoice};
-#[cfg(feature = "cli")]
 pub(crate) use file::read_text;
+pub(crate) use ownership::check_private;
 use reader::Reader;
 pub use sections::{
     ApiSettings, DispatchSettings, HostSettings, LogFormat, LogSettings, OnLocked, RetentionSettings, ShutdownSettings,
@@ -93,7 +94,7 @@ impl Settings {
     }
 
     fn load_in(surroundings: &Surroundings, overrides: Overrides) -> Result<Self, SettingsError> {
-        let file = surroundings.find_file(overrides.config);
+        let file = surroundings.find_file(overrides.config)?;
         let mut reader = Reader::default();
         if let Some(path) = &file {
             reader.add_file(path, file::read_toml(path)?);

@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use url::Url;
 
 const SQLITE: &str = "sqlite";
+/// How the names of parameters end whose values are never shown.
+const SECRETS: [&str; 5] = ["password", "pwd", "secret", "client_key", "server_key"];
 
 /// A store's URL, of any scheme and not necessarily well formed. `Display` and `Debug` hide its password.
 #[derive(Clone, PartialEq, Eq)]
@@ -15,6 +17,7 @@ pub struct StoreUrl {
     scheme: String,
     /// Kept beside the text, which cannot hold a path that is not UTF-8.
     sqlite_path: Option<PathBuf>,
+    folder: PathBuf,
 }
 
 impl StoreUrl {
@@ -24,13 +27,23 @@ impl StoreUrl {
         let (scheme, rest) = text.split_once(':').filter(|(scheme, _)| is_scheme(scheme)).unwrap_or_default();
         let scheme = scheme.to_ascii_lowercase();
         let sqlite_path = (scheme == SQLITE).then(|| rest.strip_prefix("//").unwrap_or(rest).into());
-        Self { text, scheme, sqlite_path }
+        Self { text, scheme, sqlite_path, folder: PathBuf::new() }
+    }
+
+    pub(super) fn written_in(self, folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), ..self }
+    }
+
+    /// Where a relative path in a parameter starts: the settings file's folder, or else the working directory.
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
     }
 
     pub(super) fn for_sqlite(path: PathBuf) -> Self {
         // Rebuilt from its components, so that a path starting with `//` reads back the same.
         let path: PathBuf = path.components().collect();
-        Self { text: format!("{SQLITE}:{}", path.display()), scheme: SQLITE.to_owned(), sqlite_path: Some(path) }
+        let url = Self::new(format!("{SQLITE}:{}", path.display()));
+        Self { sqlite_path: Some(path), ..url }
     }
 
     /// The scheme in lower case, or nothing if the text has none.
@@ -63,11 +76,11 @@ impl StoreUrl {
         }
     }
 
-    /// Where the value of a `password=` parameter starts. All that follows is hidden, since it may hold `&`.
+    /// Where the value of a parameter such as `password=` starts. All that follows is hidden, since it may hold `&`.
     fn password_parameter(&self) -> Option<usize> {
         let text = self.text.to_ascii_lowercase();
         let mut values = text.match_indices('=').map(|(at, _)| (text[..at].trim_end(), at + 1));
-        values.find(|(before, _)| before.ends_with("password") || before.ends_with("pwd")).map(|(_, start)| start)
+        values.find(|(before, _)| SECRETS.iter().any(|name| before.ends_with(name))).map(|(_, start)| start)
     }
 }
 
@@ -107,6 +120,8 @@ mod tests {
             ("postgres://db:5432/wfms?password=sec@ret", "postgres://db:***"),
             ("postgres://db/wfms?password=s:ec@ret", "postgres://db/wfms?password=***"),
             ("postgres://wfms:secret@db?sslpassword=secret", "postgres://wfms:***@db?sslpassword=***"),
+            ("postgres://db/wfms?oauth_client_secret=abc", "postgres://db/wfms?oauth_client_secret=***"),
+            ("postgres://db/wfms?scram_client_key=abc", "postgres://db/wfms?scram_client_key=***"),
             ("postgres://wfms:secret/wfms", "postgres://wfms:***"),
             ("postgres//wfms:secret@db", "postgres//wfms:***@db"),
             ("wfms:secret@db/wfms", "wfms:***@db/wfms"),

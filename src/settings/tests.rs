@@ -1,6 +1,7 @@
 //! Loads settings from real files, in surroundings that each test makes up.
 
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -20,9 +21,11 @@ impl Machine {
         let root = TempDir::new().unwrap();
         let surroundings = Surroundings {
             variables: Default::default(),
+            home: Some(root.path().to_owned()),
             user_config: Some(root.path().join("config")),
             user_state: Some(root.path().join("state")),
             system_config: root.path().join("etc"),
+            system_state: root.path().join("var"),
         };
         Self { root, surroundings }
     }
@@ -111,10 +114,59 @@ fn a_file_asked_for_by_name_must_exist() {
 fn the_default_store_follows_the_kind_of_installation() {
     let mut machine = Machine::new();
     assert_eq!(machine.load().store.url.sqlite_path(), Some(machine.path("state/wfms/wfms.db")));
-    machine.write("etc/wfms.toml", "");
-    assert_eq!(machine.load().store.url.expose(), "sqlite:/var/lib/wfms/wfms.db");
     machine.set("STATE_DIRECTORY", "/srv/first:/srv/second");
     assert_eq!(machine.load().store.url.expose(), "sqlite:/srv/first/wfms.db");
+}
+
+#[test]
+fn the_machines_settings_give_one_store_whoever_reads_them() {
+    for (contents, store) in [("", "var/wfms.db"), ("store.url = 'sqlite:a.db'", "etc/a.db")] {
+        let mut machine = Machine::new();
+        symlink(machine.write("etc/wfms.toml", contents), machine.path("link.toml")).unwrap();
+        assert_eq!(machine.load().store.url.sqlite_path(), Some(machine.path(store)));
+        for (variable, value) in
+            [("STATE_DIRECTORY", "shop"), ("CREDENTIALS_DIRECTORY", "shop"), ("WFMS_CONFIG", "link.toml")]
+        {
+            machine.set(variable, machine.path(value));
+            assert_eq!(machine.load().store.url.sqlite_path(), Some(machine.path(store)), "{variable}");
+        }
+    }
+}
+
+#[test]
+fn a_store_in_a_services_own_folder_is_not_abandoned_silently() {
+    let mut machine = Machine::new();
+    machine.write("etc/wfms.toml", "");
+    machine.write("var/wfms.db", "");
+    machine.set("STATE_DIRECTORY", machine.path("var"));
+    machine.load();
+    let own = format!("sqlite:{}", machine.write("shop/wfms.db", "").display());
+    machine.set("STATE_DIRECTORY", machine.path("shop"));
+    assert!(machine.mistakes()[0].contains(&format!("export from {own}")));
+    machine.set("WFMS_STORE__URL", &own);
+    assert_eq!(machine.load().store.url.expose(), own);
+}
+
+#[test]
+fn another_file_must_name_its_store_for_a_service_whose_folder_no_shell_shares() {
+    let mut machine = Machine::with_file("");
+    machine.set("STATE_DIRECTORY", machine.path("state/wfms"));
+    assert_eq!(machine.load().store.url.sqlite_path(), Some(machine.path("state/wfms/wfms.db")));
+    machine.set("STATE_DIRECTORY", "/srv/shop");
+    let mistake = machine.mistakes().remove(0);
+    assert!(mistake.starts_with("FILE: store.url: is missing") && mistake.contains("sqlite:/srv/shop/wfms.db"));
+}
+
+#[test]
+fn a_users_file_that_others_could_have_written_is_read_only_if_named() {
+    for (open, mode) in [("", 0o2770), ("config", 0o777), ("config", 0o1777), ("config/wfms.toml", 0o666)] {
+        let mut machine = Machine::with_file("store.url = 'postgres://wfms@elsewhere/wfms'");
+        machine.write("etc/wfms.toml", "");
+        fs::set_permissions(machine.path(open), fs::Permissions::from_mode(mode)).unwrap();
+        assert!(machine.mistakes()[0].starts_with("FILE: is not used, since others can write"), "{open}");
+        machine.set("WFMS_CONFIG", machine.path("config/wfms.toml"));
+        assert_eq!(machine.load().store.url.scheme(), "postgres");
+    }
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod host;
 mod limits;
 mod manual;
 mod properties;
+mod settings;
 mod shared_file;
 mod store_faults;
 mod support;

@@ -37,6 +37,7 @@ pub(super) struct PostgresConnection {
 impl PostgresConnection {
     pub(super) async fn open(options: &PgConnectOptions) -> Result<Self> {
         let mut inner = options.connect().await.map_err(classify_at_connect)?;
+        super::encoding::check(&mut inner).await?;
         check_primary(&mut inner).await?;
         Ok(Self { inner, invocations: HashMap::new() })
     }

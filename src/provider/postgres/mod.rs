@@ -1,10 +1,16 @@
 //! PostgreSQL: the store for a farm.
 
+mod authentication;
 mod connection;
+mod encoding;
 mod errors;
 mod listener;
 mod options;
+mod parameters;
+mod relay;
 mod routines;
+mod tls;
+mod verifier;
 
 use std::sync::Weak;
 
@@ -45,13 +51,15 @@ pub(super) struct PostgresFactory;
 impl Factory for PostgresFactory {
     async fn open(&self, settings: &StoreSettings, open: Open) -> Result<Providers> {
         let name = settings.url.to_string();
-        let options = options::options(settings).map_err(|error| error.at(format_args!("store {name}")))?;
-        sql::open(&name, Postgres { options }, open).await
+        let (options, _relay) = options::options(settings).map_err(|error| error.at(format_args!("store {name}")))?;
+        sql::open(&name, Postgres { options, _relay }, open).await
     }
 }
 
 struct Postgres {
     options: PgConnectOptions,
+    /// Where the options lead, if not straight to the server.
+    _relay: Option<relay::Relay>,
 }
 
 #[async_trait]

@@ -1,62 +1,76 @@
-//! Reads a store's URL as PostgreSQL's own clients would, where sqlx would pass over a part of it.
+//! Turns a store's settings into options for sqlx, which lead through a relay where sqlx cannot do what they ask.
+
+use std::{net::IpAddr, path::PathBuf};
 
 use secrecy::ExposeSecret;
 use sqlx::{
     ConnectOptions,
     postgres::{PgConnectOptions, PgSslMode},
 };
-use url::Url;
 
+use super::{
+    authentication::Methods,
+    parameters::{ONE_HOST, Parameters},
+    relay::{Address, Relay, Server},
+    tls::Tls,
+};
 use crate::{
     model::{Error, Result},
     settings::StoreSettings,
-    suggest::did_you_mean,
 };
 
-const ADVICE: &str =
-    "write it as postgres://USER@HOST:PORT/DATABASE, with any of @ / ? # % & in a password percent-encoded";
-
-/// The parameters that sqlx acts on.
-const USED: &str = "application_name dbname host hostaddr options password port sslcert sslkey sslmode sslrootcert user \
-                    ssl-ca ssl-cert ssl-key ssl-mode ssl-root-cert statement-cache-capacity";
-/// The rest of libpq's, which a URL that is shared with other programs may have.
-const UNUSED: &str = "channel_binding client_encoding connect_timeout fallback_application_name gssdelegation gssencmode \
-                      gsslib keepalives keepalives_count keepalives_idle keepalives_interval krbsrvname load_balance_hosts \
-                      passfile require_auth requirepeer service ssl_max_protocol_version ssl_min_protocol_version \
-                      sslcertmode sslcompression sslcrl sslcrldir sslnegotiation sslpassword sslsni target_session_attrs \
-                      tcp_user_timeout";
-const AUTHORITY: [&str; 3] = ["sslrootcert", "ssl-root-cert", "ssl-ca"];
-const CLIENT_FILES: [&str; 4] = ["sslcert", "ssl-cert", "sslkey", "ssl-key"];
-
-pub(super) fn options(settings: &StoreSettings) -> Result<PgConnectOptions> {
-    let mut url = Url::parse(settings.url.expose())
-        .map_err(|error| Error::invalid(format!("the URL is malformed ({error}); {ADVICE}")))?;
-    // Part of such a password would be taken for the host or database, and could turn up in an error.
-    if url.cannot_be_a_base() || url.fragment().is_some() || url.path().contains('@') {
-        return Err(Error::invalid(format!("the URL is malformed; {ADVICE}")));
+/// The options serve for as long as the relay is kept.
+pub(super) fn options(settings: &StoreSettings) -> Result<(PgConnectOptions, Option<Relay>)> {
+    let parameters = Parameters::read(&settings.url)?;
+    check_destination(&parameters)?;
+    let options = session_options(&parameters, settings)?;
+    let (options, address) = locate(options, &parameters)?;
+    let (tls, methods) = (Tls::read(&parameters, &address)?, Methods::read(&parameters)?);
+    let driver_mode = tls.as_ref().map_or(Some(PgSslMode::Disable), Tls::driver_mode);
+    if let (Some(mode), None) = (driver_mode, &methods) {
+        // In place of PGSSLROOTCERT, which sqlx would take for a file even where it says "system".
+        return Ok((options.ssl_mode(mode).ssl_root_cert_from_pem(Vec::new()), None));
     }
-    // A plus sign is a space only in forms.
-    url.set_query(url.query().map(|query| query.replace('+', "%2B")).as_deref());
-    let mut parameters = used_parameters(&url)?;
-    let names_authority = |(name, _): &(String, String)| AUTHORITY.contains(&name.as_str());
-    let trusts_system = parameters.extract_if(.., |pair| names_authority(pair) && pair.1 == "system").count() > 0;
-    parameters.iter().try_for_each(|(name, value)| check_value(name, value))?;
-    url.query_pairs_mut().clear().extend_pairs(&parameters);
+    let relay = Relay::start(Server { address, tls, methods }, options.get_port())?;
+    Ok((options.socket(relay.folder()).ssl_mode(PgSslMode::Disable), Some(relay)))
+}
 
-    let mut options = PgConnectOptions::from_url(&url).map_err(|error| Error::invalid(error.to_string()))?;
-    if options.get_host().contains(',') {
-        return Err(Error::invalid("the URL has a list of hosts; give one name, which always leads to the primary"));
+/// sqlx passes over a variable that it cannot read, and connects to the default.
+fn check_destination(parameters: &Parameters) -> Result<()> {
+    for given in ["host", "hostaddr", "port"].into_iter().filter_map(|name| parameters.get(name)) {
+        if given.value.contains(',') {
+            return Err(given.refuse(format_args!("has a list of hosts; {ONE_HOST}")));
+        }
     }
-    if trusts_system {
-        options = options.ssl_mode(PgSslMode::VerifyFull);
-    } else if matches!(options.get_ssl_mode(), PgSslMode::Require) && parameters.iter().any(names_authority) {
-        options = options.ssl_mode(PgSslMode::VerifyCa);
+    if let Some(port) = parameters.get("port").filter(|port| port.value.parse::<u16>().is_err()) {
+        return Err(port.refuse("must be a number up to 65535"));
     }
+    if !parameters.has("dbname") && !parameters.has("user") {
+        return Err(Error::invalid("the URL names no database, so each user would get another; end it with /DATABASE"));
+    }
+    Ok(())
+}
+
+/// All that concerns neither TLS nor the server's address.
+fn session_options(parameters: &Parameters, settings: &StoreSettings) -> Result<PgConnectOptions> {
+    const FOR_SQLX: [&str; 7] =
+        ["host", "port", "dbname", "user", "password", "application_name", "statement-cache-capacity"];
+    // An unnamed statement is prepared and run in two exchanges, between which a pooler may put another client's.
+    if parameters.get("statement-cache-capacity").is_some_and(|given| given.value.parse() == Ok(0_usize)) {
+        return Err(Error::invalid("statement-cache-capacity cannot be 0: wfms needs named prepared statements"));
+    }
+    let mut url = parameters.url.clone();
+    // sqlx would keep a socket's folder in the URL, whatever host the parameter names.
+    if url.host_str().is_some_and(|host| host.starts_with('%')) && parameters.get("host").is_some() {
+        url.set_host(Some("localhost")).map_err(|error| Error::invalid(error.to_string()))?;
+    }
+    let passed = parameters.iter().filter(|(name, _)| FOR_SQLX.contains(name) || name.starts_with("options"));
+    url.query_pairs_mut().extend_pairs(passed.map(|(name, given)| (name, &given.value)));
     // A URL with a password of its own, as in `--store`, may be for another role than the settings' password file.
-    let has_password = url.password().is_some() || parameters.iter().any(|(name, _)| name == "password");
-    if let Some(password) = settings.password.as_ref().filter(|_| !has_password) {
-        options = options.password(password.expose_secret());
+    if let Some(password) = settings.password.as_ref().filter(|_| !parameters.has("password")) {
+        url.query_pairs_mut().append_pair("password", password.expose_secret());
     }
+    let mut options = PgConnectOptions::from_url(&url).map_err(|error| Error::invalid(error.to_string()))?;
     if options.get_application_name().is_none() {
         options = options.application_name("wfms");
     }
@@ -64,33 +78,21 @@ pub(super) fn options(settings: &StoreSettings) -> Result<PgConnectOptions> {
     Ok(options.extra_float_digits(None).disable_statement_logging())
 }
 
-/// sqlx would log any other with its value, and connect all the same: with a mistyped `sslmode`, unchecked.
-fn used_parameters(url: &Url) -> Result<Vec<(String, String)>> {
-    let mut used = Vec::new();
-    for (index, (name, value)) in url.query_pairs().into_owned().enumerate() {
-        let is_among = |names: &str| names.split(' ').any(|known| known == name);
-        if is_among(USED) || name.starts_with("options[") && name.ends_with(']') {
-            used.push((name, value));
-        } else if is_among(UNUSED) {
-            tracing::warn!("the parameter {name} of the store's URL has no effect");
-        } else {
-            // Not by name, which may be the end of a password.
-            let hint = did_you_mean(&name, USED.split(' ').chain(UNUSED.split(' ')));
-            let hint = if hint.is_empty() { format!("; {ADVICE}") } else { hint };
-            return Err(Error::invalid(format!("parameter {} of the URL is unknown{hint}", index + 1)));
-        }
+/// As in libpq, `hostaddr` comes before any host, which then only names the server in its certificate.
+fn locate(options: PgConnectOptions, parameters: &Parameters) -> Result<(PgConnectOptions, Address)> {
+    let (host, port) = (options.get_host().trim_matches(['[', ']']).to_owned(), options.get_port());
+    let folder = options.get_socket().cloned().or_else(|| host.starts_with('/').then(|| PathBuf::from(&host)));
+    let Some(given) = parameters.get("hostaddr") else {
+        let address = match folder {
+            Some(folder) => Address::Socket(folder.join(format!(".s.PGSQL.{port}"))),
+            None => Address::Tcp { name: host.clone(), host, port },
+        };
+        return Ok((options, address));
+    };
+    let ip: IpAddr = given.value.parse().map_err(|_| given.refuse("must be an IP address"))?;
+    if parameters.has("host") && folder.is_some() {
+        return Err(given.refuse("does not go with a host that is a socket's folder; remove one of them"));
     }
-    Ok(used)
-}
-
-fn check_value(name: &str, value: &str) -> Result<()> {
-    // sqlx reports such a file as it does a broken connection, without its name, and the daemon would wait for ever.
-    if AUTHORITY.contains(&name) || CLIENT_FILES.contains(&name) {
-        std::fs::read(value).map_err(|error| Error::invalid(format!("the file in {name} cannot be read: {error}")))?;
-    }
-    // An unnamed statement is prepared and run in two exchanges, between which a pooler may put another client's.
-    if name == "statement-cache-capacity" && value.parse() == Ok(0_usize) {
-        return Err(Error::invalid("statement-cache-capacity cannot be 0: wfms needs named prepared statements"));
-    }
-    Ok(())
+    let name = if parameters.has("host") { host } else { ip.to_string() };
+    Ok((options.host(&name).hostaddr(ip), Address::Tcp { host: ip.to_string(), port, name }))
 }

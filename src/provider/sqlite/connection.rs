@@ -47,7 +47,8 @@ impl SqliteConnection {
             name.push("-wal");
             name.into()
         });
-        let inner = options.connect().await.map_err(classify)?;
+        let mut inner = options.connect().await.map_err(classify)?;
+        super::encoding::check(&mut inner).await?;
         let now = Instant::now();
         let (turn_began, committed_at, checkpoint_after) = (now, now, now);
         let mut connection = Self {
@@ -195,7 +196,7 @@ fn primary_code(error: &sqlx::Error) -> Option<i32> {
     Some(error.as_database_error()?.code()?.parse::<i32>().ok()? & 0xff)
 }
 
-fn classify(error: sqlx::Error) -> Error {
+pub(super) fn classify(error: sqlx::Error) -> Error {
     let code = match primary_code(&error) {
         // Busy, locked, out of memory, I/O, disk full, locking protocol.
         Some(BUSY | 6 | 7 | 10 | 13 | 15) => Code::Unavailable,

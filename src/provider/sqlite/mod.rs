@@ -2,6 +2,7 @@
 
 mod bell;
 mod connection;
+mod encoding;
 mod file;
 mod memory;
 mod signals;

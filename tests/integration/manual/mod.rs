@@ -1,5 +1,6 @@
 //! The README and the guides, taken at their word. Their Rust code runs as documentation tests.
 
+mod encodings;
 mod farm;
 mod links;
 mod readme;

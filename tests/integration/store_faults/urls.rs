@@ -1,9 +1,6 @@
-//! The parameters of a PostgreSQL URL: TLS, passwords, and mistakes that must not be passed over.
+//! The parameters of a PostgreSQL URL: the destination, passwords, and mistakes that must not be passed over.
 
-use std::{
-    fs,
-    os::unix::fs::{MetadataExt, PermissionsExt, chown},
-};
+use std::fs;
 
 use super::steps::{connect, execute};
 use crate::support::{Cluster, Database, Wfms, free_port};
@@ -18,6 +15,24 @@ async fn a_mistake_among_the_parameters_ends_the_start_and_shows_no_password() {
         ("sslkey=missing.pem", "the file in sslkey cannot be read"),
         ("host=127.0.0.1,127.0.0.1", "a list of hosts"),
         ("statement-cache-capacity=0", "cannot be 0"),
+        ("service=prod", "service is not supported; remove it: write the service's host"),
+        ("passfile=passwords", "set store.password_file"),
+        ("sslmode=verify-ca", "needs sslrootcert or sslmode=verify-full"),
+        ("sslmode=require&sslcrl=revoked.pem", "sslcrl needs sslrootcert"),
+        ("sslmode=require&sslrootcert=wfms.toml", "holds nothing of that kind"),
+        ("sslmode=require&sslrootcert=", "cannot be read"),
+        ("sslmode=disable&channel_binding=require", "needs TLS"),
+        ("sslmode=disable&sslrootcert=system", "does not go with"),
+        ("sslcrldir=lists", "name it with sslcrl"),
+        ("sslcertmode=require", "not supported except as allow, disable"),
+        ("gssencmode=require", "encrypt with sslmode=verify-full"),
+        ("requirepeer=postgres", "not supported"),
+        ("require_auth=scram", "must list some of"),
+        ("require_auth=md5,!password", "must list some of"),
+        ("ssl_max_protocol_version=TLSv1.1", "must allow TLSv1.2"),
+        ("target_session_attrs=standby", "needs the primary"),
+        ("replication=database", "an ordinary session"),
+        ("oauth_client_secret=hunter2", "signs in with a password"),
     ] {
         let db = Database::at(format!("postgres://wfms@127.0.0.1:{}/wfms?{query}", free_port()));
         let refusal = Wfms::new(&db).run(&["serve"]).await.exits_with(2).stderr;
@@ -48,34 +63,65 @@ async fn a_password_parameter_comes_before_the_password_file() {
 }
 
 #[tokio::test]
-async fn the_servers_certificate_is_checked_as_the_url_asks() {
-    let cluster = Cluster::new().await;
-    let issue = || rcgen::generate_simple_self_signed(["db.example".to_owned()]).unwrap();
-    let (own, other) = (issue(), issue());
-    let server_user = fs::metadata(cluster.folder()).unwrap().uid();
-    for (name, pem) in [("server.crt", own.cert.pem()), ("server.key", own.signing_key.serialize_pem())] {
-        let file = cluster.folder().join(name);
-        fs::write(&file, pem).unwrap();
-        fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
-        chown(&file, Some(server_user), None).unwrap();
-    }
-    execute(&mut connect(&cluster.database()).await, "ALTER SYSTEM SET ssl = on").await;
-    cluster.stop().await;
-    cluster.start().await;
-
-    for (query, accepted) in [
-        ("sslmode=require", true),
-        ("sslmode=require&sslrootcert=own.pem", true),
-        ("sslmode=require&sslrootcert=other.pem", false),
-        ("sslmode=verify-full&sslrootcert=own.pem", false),
-        ("sslmode=verify-full&sslrootcert=own.pem&host=db.example&hostaddr=127.0.0.1", true),
-        ("sslrootcert=system", false),
+async fn a_variable_that_cannot_be_honoured_is_refused_by_name() {
+    for (variable, value) in [
+        ("PGSERVICE", "prod"),
+        ("PGSSLMODE", "verify_full"),
+        ("PGHOSTADDR", "localhost"),
+        ("PGHOSTADDR", "127.0.0.1,127.0.0.1"),
+        ("PGGSSENCMODE", "require"),
+        ("PGCHANNELBINDING", "required"),
+        ("PGTARGETSESSIONATTRS", "read-only"),
     ] {
-        let wfms = Wfms::new(&Database::at(format!("{}?{query}", cluster.url())));
-        fs::write(wfms.folder().join("own.pem"), own.cert.pem()).unwrap();
-        fs::write(wfms.folder().join("other.pem"), other.cert.pem()).unwrap();
-        let ended = wfms.run(&["migrate"]).await;
-        let refused = ended.status.code() == Some(2) && ended.stderr.contains("invalid peer certificate");
-        assert!(if accepted { ended.status.success() } else { refused }, "{query}: {ended:?}");
+        let db = Database::at(format!("postgres://wfms@127.0.0.1:{}/wfms", free_port()));
+        let refusal = Wfms::new(&db).env(variable, value).run(&["migrate"]).await.exits_with(2).stderr;
+        assert!(refusal.contains(&format!("the variable {variable} ")), "{refusal}");
     }
+}
+
+#[tokio::test]
+async fn a_url_must_lead_to_one_database_on_one_server() {
+    let server = format!("127.0.0.1:{}", free_port());
+    for (url, cause) in [
+        (format!("postgres://wfms:hunter2@{server},{server}/wfms"), "a list of hosts"),
+        (format!("postgres://{server}"), "names no database"),
+    ] {
+        let wfms = Wfms::new(&Database::at(url)).env("PGUSER", "").env("PGDATABASE", "");
+        let refusal = wfms.run(&["migrate"]).await.exits_with(2).stderr;
+        assert!(refusal.contains(cause) && !refusal.contains("hunter2"), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn the_url_comes_before_the_variables_and_may_ask_for_the_primary() {
+    let cluster = Cluster::new().await;
+    let query = "sslmode=disable&target_session_attrs=read-write&gssencmode=disable&pgbouncer=true&supa=base-pooler.x";
+    let wfms = Wfms::new(&Database::at(format!("{}?{query}", cluster.url())));
+    wfms.env("PGSSLMODE", "require").env("PGPORT", "1,2").run(&["migrate"]).await.success();
+}
+
+#[tokio::test]
+async fn the_password_is_given_only_by_a_method_that_require_auth_allows() {
+    let cluster = Cluster::new().await;
+    let roles =
+        "CREATE ROLE clear SUPERUSER LOGIN PASSWORD 'hunter2'; CREATE ROLE scram SUPERUSER LOGIN PASSWORD 'hunter2'";
+    execute(&mut connect(&cluster.database()).await, roles).await;
+    let access = "host all clear all password\nhost all scram all scram-sha-256\nhost all postgres all trust\n";
+    cluster.reconfigure("log_connections = on", &[("pg_hba.conf", access)]).await;
+    let migrate = async |role: &str, methods: &str| {
+        let url = cluster.url().replace("postgres@", &format!("{role}:hunter2@"));
+        Wfms::new(&Database::at(format!("{url}?require_auth={methods}"))).run(&["migrate"]).await
+    };
+    for (role, methods) in [("clear", "scram-sha-256"), ("clear", "!password,!md5"), ("postgres", "scram-sha-256")] {
+        let refusal = migrate(role, methods).await.exits_with(2).stderr;
+        assert!(refusal.contains("require_auth rules out"), "{refusal}");
+    }
+    let authenticated =
+        || fs::read_to_string(cluster.folder().join("server.log")).unwrap().contains("identity=\"clear\"");
+    assert!(!authenticated());
+    for (role, methods) in [("scram", "scram-sha-256"), ("scram", "!none"), ("clear", "password"), ("postgres", "none")]
+    {
+        migrate(role, methods).await.success();
+    }
+    assert!(authenticated());
 }

@@ -1,5 +1,7 @@
 //! A private PostgreSQL server that a test may crash, stop and start again.
 
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -66,6 +68,19 @@ impl Cluster {
     /// Starts it again on the same port, and waits until it accepts connections.
     pub async fn start(&self) {
         self.run(&format!(r#"postgres_start "$1" {}"#, self.port)).await;
+    }
+
+    /// Restarts it with more lines in `postgresql.conf`, and with these files in its folder.
+    pub async fn reconfigure(&self, settings: &str, files: &[(&str, &str)]) {
+        self.stop().await;
+        let settings = fs::read_to_string(self.folder.join("postgresql.conf")).unwrap() + settings + "\n";
+        for (name, contents) in files.iter().chain(&[("postgresql.conf", settings.as_str())]) {
+            let file = self.folder.join(name);
+            fs::write(&file, contents).unwrap();
+            fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
+            chown(&file, Some(fs::metadata(&self.folder).unwrap().uid()), None).unwrap();
+        }
+        self.start().await;
     }
 
     /// Disconnects the clients and shuts down cleanly.
