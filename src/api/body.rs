@@ -19,7 +19,10 @@ use super::{
     refusal::{Answer, Limit, Refusal},
 };
 use crate::{
-    model::{Code, Error, Verbatim, limits},
+    model::{
+        Code, Error, Fingerprint, NewInstance, Verbatim,
+        limits::{self, IMPORT_BYTES, IMPORT_FIELD_BYTES},
+    },
     suggest::unknown_field,
 };
 
@@ -41,9 +44,14 @@ impl AsRef<[u8]> for Buffer {
 
 impl Buffer {
     async fn read(shared: &Shared, mut body: Body, most: usize) -> Answer<Self> {
-        let (mut buffer, deadline) = (Self::default(), Instant::now() + BODY_TIME);
+        let (mut buffer, started) = (Self::default(), Instant::now());
+        // Only an import is ever longer than `BODY_BYTES`, and it gets as much time again for each such length.
+        let deadline = |read: usize| {
+            let lengths = read.div_ceil(BODY_BYTES).max(1) as u32;
+            (started + BODY_TIME * lengths).min(Instant::now() + SILENCE)
+        };
         buffer.expect(shared, usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX), most)?;
-        while let Some(frame) = timeout_at(deadline.min(Instant::now() + SILENCE), body.frame()).await.map_err(slow)? {
+        while let Some(frame) = timeout_at(deadline(buffer.bytes.len()), body.frame()).await.map_err(slow)? {
             let frame = frame.map_err(|error| Error::invalid(format!("the body cannot be read: {error}")))?;
             if let Some(data) = frame.data_ref() {
                 buffer.expect(shared, buffer.bytes.len() + data.len(), most)?;
@@ -90,7 +98,28 @@ impl<T: DeserializeOwned> FromRequest<Shared> for Sent<T> {
 
     async fn from_request(request: Request, shared: &Shared) -> Answer<Self> {
         let buffer = Buffer::read(shared, request.into_body(), BODY_BYTES).await?;
-        Ok(Self(parse(&buffer.bytes)?, buffer))
+        Ok(Self(parse(json_in(&buffer.bytes)?, FIELD_BYTES)?, buffer))
+    }
+}
+
+/// An instance to import, which may be as large as any export.
+pub(super) struct SentInstance {
+    pub(super) instance: NewInstance,
+    /// Set if it has no id.
+    pub(super) fingerprint: Option<Fingerprint>,
+    /// The body's share of the memory, which now stands for the instance.
+    pub(super) _share: Option<OwnedSemaphorePermit>,
+}
+
+impl FromRequest<Shared> for SentInstance {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, shared: &Shared) -> Answer<Self> {
+        let Buffer { bytes, share } = Buffer::read(shared, request.into_body(), IMPORT_BYTES).await?;
+        let json = json_in(&bytes)?;
+        let instance: NewInstance = parse(json, IMPORT_FIELD_BYTES)?;
+        let fingerprint = instance.id.is_none().then(|| Fingerprint::of(&String::from_utf8_lossy(json.trim_ascii())));
+        Ok(Self { instance, fingerprint, _share: share })
     }
 }
 
@@ -108,7 +137,7 @@ pub(super) fn reply(shared: &Shared, value: &impl Serialize) -> Answer {
     Ok(([(header::CONTENT_TYPE, "application/json")], Bytes::from_owner(buffer)).into_response())
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Answer<T> {
+fn json_in(bytes: &[u8]) -> Answer<&[u8]> {
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     // serde would also fill a struct from an array.
     if !json.trim_ascii_start().starts_with(b"{") {
@@ -116,8 +145,12 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Answer<T> {
     }
     limits::check_nesting("the body", json, BODY_NESTING)
         .map_err(|error| Limit::Nesting.refuse(error.code, error.message))?;
-    if json.len() > FIELD_BYTES && json.len() - read::<Verbatim>(json)?.len() > FIELD_BYTES {
-        let message = format!("apart from state and replies, the body is over {FIELD_BYTES} bytes");
+    Ok(json)
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8], field_bytes: usize) -> Answer<T> {
+    if json.len() > field_bytes && json.len() - read::<Verbatim>(json)?.len() > field_bytes {
+        let message = format!("apart from state and replies, the body is over {field_bytes} bytes");
         return Err(Limit::BodySize.refuse(Code::TooLarge, message));
     }
     Ok(read(json)?)

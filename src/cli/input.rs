@@ -6,8 +6,10 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::model::{Code, Error, Result, limits};
 
-/// Room for the largest state with its remembered replies.
-const LINE_BYTES: usize = 4 * limits::STATE_BYTES;
+/// Only a JSON object may be longer, so that a file of another kind is not held in memory.
+const PLAIN_BYTES: usize = 64 << 20;
+const BOM: &str = "\u{feff}";
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// The lines of some input that are not blank.
 pub(super) struct Lines {
@@ -21,43 +23,61 @@ pub(super) struct Line<'a> {
     pub number: u64,
     /// Without white space around it. Only the beginning of a line that is too long.
     pub bytes: &'a [u8],
-    too_long: bool,
+    /// The limit that it is over, if any.
+    over: Option<usize>,
 }
 
 impl Lines {
     pub fn new(source: impl Read + 'static) -> Self {
         // UTF-8 passes through untouched, so that a bad byte is refused later rather than replaced here.
         let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
-        Self { reader: BufReader::with_capacity(64 << 10, Box::new(decoded)), buffer: Vec::new(), number: 0 }
+        Self { reader: BufReader::with_capacity(BUFFER_BYTES, Box::new(decoded)), buffer: Vec::new(), number: 0 }
     }
 
     pub fn read(&mut self) -> io::Result<Option<Line<'_>>> {
         loop {
             self.buffer.clear();
-            if self.reader.by_ref().take(LINE_BYTES as u64 + 1).read_until(b'\n', &mut self.buffer)? == 0 {
+            let mut over = self.read_up_to(PLAIN_BYTES)?;
+            if self.buffer.is_empty() {
                 return Ok(None);
             }
+            if over.is_some()
+                && self.buffer.strip_prefix(BOM.as_bytes()).unwrap_or(&self.buffer).trim_ascii_start().starts_with(b"{")
+            {
+                over = self.read_up_to(limits::IMPORT_BYTES)?;
+            }
             self.number += 1;
-            let too_long = self.buffer.len() > LINE_BYTES && !self.buffer.ends_with(b"\n");
-            if too_long {
+            if over.is_some() {
                 self.reader.skip_until(b'\n')?;
             }
-            if too_long || !self.buffer.trim_ascii().is_empty() {
-                return Ok(Some(Line { number: self.number, bytes: self.buffer.trim_ascii(), too_long }));
+            if over.is_some() || !self.buffer.trim_ascii().is_empty() {
+                return Ok(Some(Line { number: self.number, bytes: self.buffer.trim_ascii(), over }));
             }
         }
+    }
+
+    /// Gives back the memory of a long line.
+    pub fn release(&mut self) {
+        self.buffer.clear();
+        self.buffer.shrink_to(BUFFER_BYTES);
+    }
+
+    /// Reads on to the end of the line, or returns the limit if that comes first.
+    fn read_up_to(&mut self, limit: usize) -> io::Result<Option<usize>> {
+        self.reader.by_ref().take((limit + 1 - self.buffer.len()) as u64).read_until(b'\n', &mut self.buffer)?;
+        Ok((self.buffer.len() > limit && !self.buffer.ends_with(b"\n")).then_some(limit))
     }
 }
 
 impl<'a> Line<'a> {
     pub fn text(&self) -> Result<&'a str> {
-        if self.too_long {
-            return Err(Error::new(Code::TooLarge, format!("it is longer than the limit of {} MiB", LINE_BYTES >> 20)));
+        if let Some(limit) = self.over {
+            return Err(Error::new(Code::TooLarge, format!("it is longer than the limit of {} MiB", limit >> 20)));
         }
         let text = str::from_utf8(self.bytes).map_err(|error| {
             Error::invalid(format!("byte {} is not UTF-8; save the file as UTF-8", error.valid_up_to() + 1))
         })?;
         // Files that were joined with `cat` keep their byte order marks.
-        Ok(text.trim_start_matches('\u{feff}'))
+        Ok(text.trim_start_matches(BOM))
     }
 }

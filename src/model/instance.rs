@@ -211,6 +211,11 @@ impl NewInstance {
         }
     }
 
+    /// Whether neither an id nor a key tells it from an equal instance.
+    pub fn is_anonymous(&self) -> bool {
+        self.id.is_none() && self.keys.as_ref().is_none_or(Vec::is_empty)
+    }
+
     /// Fills in what was left out, and checks the whole.
     pub fn complete(self, now: Timestamp) -> Result<Instance> {
         let status = self.status.unwrap_or(Status::Idle);

@@ -17,6 +17,10 @@ pub const PROPERTY_BYTES: usize = 2048;
 pub const REASON_BYTES: usize = 4096;
 /// How many message ids an instance remembers, with their replies.
 pub const REPLIES: usize = 32;
+/// An imported instance without its state and replies. One at every limit takes 2.5 MiB if each character is escaped.
+pub const IMPORT_FIELD_BYTES: usize = 3 << 20;
+/// A whole imported instance. No export is longer.
+pub const IMPORT_BYTES: usize = (1 + REPLIES) * STATE_BYTES + IMPORT_FIELD_BYTES;
 
 pub(crate) fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
     if bytes > limit {

@@ -13,6 +13,8 @@ mod error;
 mod explain;
 mod farm;
 mod filter;
+#[cfg(feature = "cli")]
+mod fingerprint;
 mod group;
 mod ids;
 mod instance;
@@ -43,6 +45,8 @@ pub use error::{Code, Error, Failure, Result};
 pub use explain::{Detail, Explained, LockInfo, WakeInfo};
 pub use farm::{Activity, DaemonInfo, Farm, FarmStatus, HostInfo, ServiceLoad};
 pub use filter::Filter;
+#[cfg(feature = "cli")]
+pub(crate) use fingerprint::Fingerprint;
 pub use group::{Field, Group};
 pub use ids::{BulkId, CommandId, Fence, InstanceId, LockId, OwnerId, ServiceId};
 pub use instance::{Fault, Instance, NewInstance, Properties, Reply};

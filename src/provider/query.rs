@@ -5,8 +5,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::model::{
-    Activity, Command, CommandId, DaemonInfo, Detail, ErrorEntry, Farm, Field, Filter, Group, HistoryEntry, Instance,
-    InstanceId, Page, PageRequest, Result, Timestamp,
+    Activity, Code, Command, CommandId, DaemonInfo, Detail, ErrorEntry, Farm, Field, Filter, Group, HistoryEntry,
+    Instance, InstanceId, Page, PageRequest, Result, Timestamp,
 };
 
 /// Reads. None of them changes anything or takes a lock.
@@ -26,6 +26,18 @@ pub trait Query: Send + Sync {
 
     /// One instance, or `not-found`.
     async fn get(&self, id: InstanceId, with_state: bool) -> Result<Detail>;
+
+    /// Those of the given instances that are in the store, in any order.
+    async fn existing(&self, ids: &[InstanceId]) -> Result<Vec<InstanceId>> {
+        let mut found = Vec::new();
+        for &id in ids {
+            match self.get(id, false).await {
+                Err(error) if error.code == Code::NotFound => {}
+                detail => found.push(detail?.instance.id),
+            }
+        }
+        Ok(found)
+    }
 
     /// The commands in the queue, oldest first.
     async fn queue(&self, page: PageRequest) -> Result<Page<Command>>;

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use crate::{
     api::{
         Shared,
-        body::{Sent, reply},
+        body::{SentInstance, reply},
         limits::GROUPS,
         params::{FilterParams, Id, NoParams, PageParams, Params},
         refusal::Answer,
@@ -87,19 +87,25 @@ pub(super) struct ImportReceipt {
     id: InstanceId,
 }
 
-/// Imports one instance, as an export gives it. It never overwrites. Only a request with an `id` is safe to repeat.
+/// Imports one instance, as an export gives it. It never overwrites. A repeat never makes a second instance.
 #[utoipa::path(post, path = "/v1/instances", tag = "instances", request_body = NewInstance, responses(
     (status = 201, description = "It is now in the store.", body = ImportReceipt),
-    (status = 200, description = "The store had an instance with this id, and kept it.", body = ImportReceipt),
+    (status = 200, description = "The store had an instance with this id, or with these keys and this content, and kept it.", body = ImportReceipt),
 ))]
 pub(super) async fn import_instance(
     State(shared): State<Shared>,
     _: NoParams,
-    Sent(instance, _buffer): Sent<NewInstance>,
+    SentInstance { mut instance, fingerprint, _share }: SentInstance,
 ) -> Answer<(StatusCode, Json<ImportReceipt>)> {
+    let is_anonymous = instance.is_anonymous();
+    instance.id = instance.id.or(fingerprint.map(|fingerprint| fingerprint.id(0)));
     let imported = shared.providers()?.admin.import(vec![instance]).await?.pop();
     Ok(match imported.ok_or_else(|| Error::new(Code::Internal, "the store gave no answer for the instance"))?? {
         Imported::Created(id) => (StatusCode::CREATED, Json(ImportReceipt { id })),
+        Imported::Exists(id) if is_anonymous => {
+            let message = format!("an equal instance was imported as {id}; to add another, give it an id or a key");
+            return Err(Error::new(Code::KeyTaken, message).into());
+        }
         Imported::Exists(id) => (StatusCode::OK, Json(ImportReceipt { id })),
     })
 }

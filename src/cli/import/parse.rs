@@ -2,24 +2,21 @@
 
 use anyhow::{Context, bail};
 use serde::Deserialize;
-use serde_json::Value;
-use uuid::Uuid;
-use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+use super::ids::{DerivedIds, former_id};
 use crate::{
     api::limits::BODY_NESTING,
     cli::input::Lines,
-    model::{Code, Error, InstanceId, NewInstance, Result, Verbatim, limits},
+    model::{
+        Code, Error, InstanceId, NewInstance, Result, Verbatim,
+        limits::{self, IMPORT_FIELD_BYTES},
+    },
     suggest::unknown_field,
 };
 
 /// A batch is one transaction, so it must be short enough not to hold up the hosts.
 const BATCH_LINES: usize = 2000;
 const BATCH_BYTES: usize = 4 << 20;
-/// A line without its state and replies. An instance at every limit takes 2.5 MiB if each character is escaped.
-const FIELD_BYTES: usize = 3 << 20;
-/// A longer line is hashed as it is written, since its tree would take many times its size.
-const CANONICAL_BYTES: usize = 1 << 20;
 /// The parser's messages quote the value that they refuse, however long.
 const MESSAGE_BYTES: usize = 400;
 
@@ -27,21 +24,30 @@ const MESSAGE_BYTES: usize = 400;
 pub(super) struct Batch {
     pub instances: Vec<NewInstance>,
     /// The line of each instance.
-    pub lines: Vec<u64>,
+    pub lines: Vec<Origin>,
     pub refusals: Vec<(u64, Error)>,
     pub last_line: u64,
+}
+
+pub(super) struct Origin {
+    pub number: u64,
+    /// Whether it has neither an id nor a key.
+    pub is_anonymous: bool,
+    /// For a line without an id, the one that an earlier release would have stored it under.
+    pub former_id: Option<InstanceId>,
 }
 
 pub(super) struct Batches {
     lines: Lines,
     /// How many lines that are not blank have been read.
     ordinal: u64,
+    ids: DerivedIds,
     ended: bool,
 }
 
 impl Batches {
     pub fn new(lines: Lines) -> Self {
-        Self { lines, ordinal: 0, ended: false }
+        Self { lines, ordinal: 0, ids: DerivedIds::default(), ended: false }
     }
 
     fn read(&mut self) -> anyhow::Result<Option<Batch>> {
@@ -57,14 +63,17 @@ impl Batches {
             }
             bytes += line.bytes.len();
             batch.last_line = line.number;
-            match line.text().and_then(|text| parse(text, self.ordinal)) {
-                Ok(instance) => {
+            match line.text().and_then(|text| Ok((parse(text)?, text))) {
+                Ok((mut instance, text)) => {
+                    let former_id = instance.id.is_none().then(|| former_id(text, self.ordinal));
+                    batch.lines.push(Origin { number: line.number, is_anonymous: instance.is_anonymous(), former_id });
+                    instance.id.get_or_insert_with(|| self.ids.next(text));
                     batch.instances.push(instance);
-                    batch.lines.push(line.number);
                 }
                 Err(error) => batch.refusals.push((line.number, error)),
             }
         }
+        self.lines.release();
         Ok((batch.last_line > 0).then_some(batch))
     }
 }
@@ -88,37 +97,22 @@ fn check_layout(first_line: &[u8]) -> anyhow::Result<()> {
     }
 }
 
-fn parse(text: &str, ordinal: u64) -> Result<NewInstance> {
+fn parse(text: &str) -> Result<NewInstance> {
     if !text.starts_with('{') {
         return Err(Error::invalid(format!("{} is not a JSON object", limits::quoted(text))));
     }
     limits::check_nesting("it", text.as_bytes(), BODY_NESTING)?;
-    if text.len() > FIELD_BYTES && text.len() - read::<Verbatim>(text)?.len() > FIELD_BYTES {
+    if text.len() > IMPORT_FIELD_BYTES && text.len() - read::<Verbatim>(text)?.len() > IMPORT_FIELD_BYTES {
         return Err(Error::new(
             Code::TooLarge,
-            format!("apart from state and replies, it is over {FIELD_BYTES} bytes"),
+            format!("apart from state and replies, it is over {IMPORT_FIELD_BYTES} bytes"),
         ));
     }
-    let mut instance: NewInstance = read(text)?;
-    instance.id.get_or_insert_with(|| derive_id(text, ordinal));
-    Ok(instance)
+    read(text)
 }
 
 fn read<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| explain(text, &error))
-}
-
-/// The same content in the same place gets the same id, so that importing a file again adds nothing.
-///
-/// The content is the JSON value, not its spelling: the tool that corrects one line may reformat them all.
-fn derive_id(text: &str, ordinal: u64) -> InstanceId {
-    let value = (text.len() <= CANONICAL_BYTES).then(|| serde_json::from_str::<Value>(text).ok()).flatten();
-    let canonical = value.and_then(|mut value| {
-        value.sort_all_objects();
-        serde_json::to_vec(&value).ok()
-    });
-    let hash = xxh3_128_with_seed(canonical.as_deref().unwrap_or(text.as_bytes()), ordinal);
-    InstanceId(Uuid::new_v8(hash.to_be_bytes()))
 }
 
 fn explain(text: &str, error: &serde_json::Error) -> Error {
@@ -138,18 +132,4 @@ fn explain(text: &str, error: &serde_json::Error) -> Error {
         None => problem.to_owned(),
     };
     Error::invalid(limits::storable(&message, MESSAGE_BYTES))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_derived_id_depends_on_the_content_and_its_place_only() {
-        let id = |text, ordinal| parse(text, ordinal).unwrap().id.unwrap();
-        let order = r#"{"site":"shop","path":"/","workflow":"order"}"#;
-        assert_eq!(id(order, 1), id(r#"{ "workflow": "order", "site": "sh\u006fp", "path": "\/" }"#, 1));
-        assert_ne!(id(order, 1), id(order, 2));
-        assert_ne!(id(order, 1), id(r#"{"site":"shop","path":"/","workflow":"refund"}"#, 1));
-    }
 }

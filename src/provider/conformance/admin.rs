@@ -77,6 +77,7 @@ pub(super) async fn import_never_overwrites_and_refuses_lines_alone(s: &Subject)
     assert_eq!((s.state(old).await?, s.state(new).await?), ("1".into(), "3".into()));
     assert_eq!(s.matching(&[]).await?, [new, old]);
     assert_eq!((s.matching(&[("key", "extra")]).await?, s.matching(&[("key", "other")]).await?), (vec![], vec![]));
+    assert_eq!(s.query.existing(&[InstanceId::generate(), new]).await?, [new]);
     assert_eq!(s.admin.import(Vec::new()).await?, []);
     Ok(())
 }

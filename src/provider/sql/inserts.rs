@@ -12,7 +12,9 @@ use super::{
 use crate::{
     model::{
         Instance, InstanceId, LockRequest, NewInstance, PropertyValue, Reply, Result, Service, ServiceId, Target,
-        Timestamp, limits::REPLIES, site_key,
+        Timestamp,
+        limits::{REPLIES, STATE_BYTES},
+        site_key,
     },
     provider::Imported,
 };
@@ -108,10 +110,21 @@ async fn insert(
         .await?;
     new.retain(|instance| !refused.contains_key(&instance.id));
     properties(transaction, &new).await?;
-    let remembered = new
+    let remembered: Vec<_> = new
         .iter()
-        .flat_map(|instance| instance.replies.iter().zip(1..).map(|(reply, ordinal)| (instance.id, ordinal, reply)));
-    replies(transaction, remembered.collect()).await?;
+        .flat_map(|instance| instance.replies.iter().zip(1..).map(|(reply, ordinal)| (instance.id, ordinal, reply)))
+        .collect();
+    // One statement has to finish within the deadline of a call, and its arguments are copied on their way.
+    let (mut part, mut bytes) = (Vec::new(), 0);
+    for entry @ (.., Reply { reply, .. }) in remembered {
+        part.push(entry);
+        bytes += reply.text().len();
+        if bytes >= STATE_BYTES / 2 {
+            replies(transaction, std::mem::take(&mut part)).await?;
+            bytes = 0;
+        }
+    }
+    replies(transaction, part).await?;
 
     let result = |instance: &Instance| match refused.get(&instance.id) {
         Some(key) => Err(duplicates::key_taken(instance, key)),

@@ -48,6 +48,11 @@ impl Query for SqlStore {
         counts::count(&self.db, filter, by, limit).await
     }
 
+    async fn existing(&self, ids: &[InstanceId]) -> Result<Vec<InstanceId>> {
+        let statement = "SELECT id FROM instances WHERE id = ANY (ARRAY(SELECT id FROM batch))";
+        decode(self.db.fetch(Mode::Read, statement, arguments().ids(ids.iter().copied())).await?, |row| row.take())
+    }
+
     async fn get(&self, id: InstanceId, with_state: bool) -> Result<Detail> {
         let statement = concat!(
             "SELECT ",

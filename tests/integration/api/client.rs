@@ -39,7 +39,8 @@ impl Api {
 
     /// Imports an order of the shop, with `fields` on top, and returns its id.
     pub async fn import(&self, fields: Value) -> String {
-        let order = merged(json!({"site": "shop", "path": "/orders", "workflow": "order"}), fields);
+        let order =
+            merged(json!({"id": Uuid::now_v7(), "site": "shop", "path": "/orders", "workflow": "order"}), fields);
         text(&self.operator.post("/v1/instances", order).await.expect(201)["id"])
     }
 

@@ -10,7 +10,7 @@ use tokio::{
 };
 use wfms::{
     api::limits::*,
-    model::limits::{NESTING, STATE_BYTES},
+    model::limits::{IMPORT_BYTES, IMPORT_FIELD_BYTES, NESTING, STATE_BYTES},
 };
 
 use super::client::{Api, Client, Reply, new_lock};
@@ -35,7 +35,8 @@ async fn rest(mut stream: TcpStream) -> String {
 }
 
 async fn import_state(api: &Api, state: &str) -> Reply {
-    let body = format!(r#"{{"site": "shop", "path": "/", "workflow": "order", "state": {state}}}"#);
+    let id = uuid::Uuid::now_v7();
+    let body = format!(r#"{{"id": "{id}", "site": "shop", "path": "/", "workflow": "order", "state": {state}}}"#);
     api.operator.send(Method::POST, "/v1/instances", body).await
 }
 
@@ -55,11 +56,13 @@ async fn a_body_is_taken_up_to_each_limit_and_refused_past_it() {
         assert!(deeper.problem(413, "too-large").contains("nested"), "{fields}");
     }
     assert!(import_state(&api, &text_of(STATE_BYTES + 1)).await.problem(413, "too-large").contains("the state"));
-    let wide = format!("0, \"properties\": {{\"p\": [{}0]}}", "0,".repeat(FIELD_BYTES / 2));
+    let wide = format!("0, \"properties\": {{\"p\": [{}0]}}", "0,".repeat(IMPORT_FIELD_BYTES / 2));
     assert!(import_state(&api, &wide).await.problem(413, "too-large").contains("apart from state"));
 
-    let announced = head(&api, "POST /v1/instances", &format!("Content-Length: {}", BODY_BYTES + 1));
-    assert!(rest(connection(&api, &announced).await).await.starts_with("HTTP/1.1 413"));
+    for (route, limit) in [("POST /v1/instances", IMPORT_BYTES), ("POST /v1/bulk", BODY_BYTES)] {
+        let announced = head(&api, route, &format!("Content-Length: {}", limit + 1));
+        assert!(rest(connection(&api, &announced).await).await.starts_with("HTTP/1.1 413"));
+    }
     let long_header = head(&api, "GET /healthz", &format!("Padding: {}", "x".repeat(HEADER_BYTES)));
     assert!(rest(connection(&api, &long_header).await).await.starts_with("HTTP/1.1 431"));
     for not_json in [&b""[..], b"[]", b"{\"site\": ", b"{\"site\": \"\xff\"}"] {

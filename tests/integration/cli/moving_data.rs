@@ -3,10 +3,17 @@
 use wfms::model;
 
 use super::*;
-use crate::support::{Output, on_both_stores};
+use crate::{
+    api::client::Api,
+    support::{Output, on_both_stores},
+};
 
 on_both_stores!(
     an_import_can_be_run_again_even_without_ids,
+    removing_or_adding_a_line_doubles_no_other,
+    a_line_that_only_equals_an_earlier_one_is_not_dropped_silently,
+    a_file_that_the_first_release_imported_adds_nothing,
+    a_repeated_request_without_an_id_makes_no_second_instance,
     bad_lines_are_named_and_the_others_imported,
     files_saved_on_windows_give_the_same_instances,
     json_that_is_not_json_lines_gets_one_message,
@@ -16,6 +23,10 @@ const BARE: &str = r#"{"site": "shop", "path": "/orders", "workflow": "order"}"#
 
 async fn import(wfms: &Wfms, input: impl AsRef<[u8]>) -> Output {
     wfms.run_with_input(&["import", "-", "--json"], input).await
+}
+
+async fn import_again(wfms: &Wfms, input: impl AsRef<[u8]>) -> Value {
+    wfms.run_with_input(&["import", "-", "--json", "--again"], input).await.success().json()
 }
 
 fn summary(imported: u64, existing: u64, refused: u64) -> Value {
@@ -70,8 +81,42 @@ async fn an_import_can_be_run_again_even_without_ids(db: Database) {
     let input = format!("{BARE}\n{BARE}\n{}\n", order(1, json!({"state": "first"})));
     assert_eq!(import(&wfms, &input).await.success().json(), summary(3, 0, 0));
     let again = input.replace("first", "second").replace('\n', "\r\n\r\n");
-    assert_eq!(import(&wfms, again).await.success().json(), summary(0, 3, 0));
+    assert_eq!(import_again(&wfms, again).await, summary(0, 3, 0));
     assert_eq!(listed(&wfms, &["show", &id(1), "--state"]).await[0]["state"], "first");
+}
+
+async fn removing_or_adding_a_line_doubles_no_other(db: Database) {
+    let wfms = Wfms::new(&db);
+    let refund = BARE.replace("\"order\"", "\"refund\"");
+    let good = format!("{BARE}\n{refund}\n{BARE}\n");
+    assert_eq!(import(&wfms, format!("oops\n{good}")).await.exits_with(1).json(), summary(3, 0, 1));
+    assert_eq!(import(&wfms, &good).await.exits_with(1).json(), summary(0, 3, 0));
+    assert_eq!(import_again(&wfms, format!("{refund}\n{good}")).await, summary(1, 3, 0));
+}
+
+async fn a_line_that_only_equals_an_earlier_one_is_not_dropped_silently(db: Database) {
+    let wfms = Wfms::new(&db);
+    let keyed = BARE.replace('}', r#", "keys": ["a"]}"#);
+    import(&wfms, format!("{BARE}\n{BARE}\n{keyed}")).await.success();
+    assert_eq!(import(&wfms, &keyed).await.success().json(), summary(0, 1, 0));
+    let other_file = import(&wfms, format!("{BARE}\n{BARE}\n{keyed}\n{BARE}")).await.exits_with(1);
+    assert_eq!(other_file.json(), summary(1, 3, 0));
+    assert_says(&other_file.stderr, "lines 1 to 2: not imported");
+}
+
+async fn a_file_that_the_first_release_imported_adds_nothing(db: Database) {
+    let wfms = holding(&db, [order(1, json!({"id": "afacd872-0a74-804b-bc7c-7c1e4ffc2b6e", "keys": []}))]).await;
+    assert_eq!(import_again(&wfms, lines(idle_orders(1)) + BARE).await, summary(1, 1, 0));
+}
+
+async fn a_repeated_request_without_an_id_makes_no_second_instance(db: Database) {
+    let api = Api::start(&db).await;
+    let post =
+        async |keys: Value| api.operator.post("/v1/instances", order(1, json!({"id": null, "keys": keys}))).await;
+    let first = post(json!([])).await.expect(201);
+    assert_says(&post(json!([])).await.problem(409, "key-taken"), first["id"].as_str().unwrap());
+    assert_eq!(post(json!(["a"])).await.expect(201), post(json!(["a"])).await.expect(200));
+    assert_eq!(count(&api.wfms, &[]).await, 2);
 }
 
 async fn bad_lines_are_named_and_the_others_imported(db: Database) {
@@ -110,7 +155,7 @@ async fn files_saved_on_windows_give_the_same_instances(db: Database) {
     let utf16 = |bytes: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
     for saved in [windows.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
         std::fs::write(wfms.folder().join("orders.jsonl"), saved).unwrap();
-        assert_eq!(listed(&wfms, &["import", "orders.jsonl"]).await, [summary(0, 2, 0)]);
+        assert_eq!(listed(&wfms, &["import", "orders.jsonl", "--again"]).await, [summary(0, 2, 0)]);
     }
     assert_eq!(count(&wfms, &["--site", "café"]).await, 1);
 }

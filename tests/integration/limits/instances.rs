@@ -160,4 +160,6 @@ async fn the_longest_fields_that_an_export_can_write_are_imported() {
     };
     let exported = moved(&first, line.to_string()).await;
     assert!(exported.len() > 2 << 20 && moved(&second, exported.clone()).await == exported);
+    let third = Database::sqlite();
+    Api::start(&third).await.operator.send(Method::POST, "/v1/instances", exported).await.expect(201);
 }

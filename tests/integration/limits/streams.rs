@@ -12,11 +12,16 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::AbortOnDropHandle;
 use wfms::api::limits::{BODY_BYTES, FIELD_BYTES, HEADER_BYTES, SMALL_BYTES};
-use wfms::model::{Outcome, PageRequest, limits::STATE_BYTES};
+use wfms::model::{
+    Outcome, PageRequest,
+    limits::{IMPORT_BYTES, IMPORT_FIELD_BYTES, REPLIES, STATE_BYTES},
+};
 
 use super::{MEMORY, assert_refusal, capped, letters};
-use crate::api::client::Api;
-use crate::support::{Answer, Database, MockHost, Output, PATIENCE, Process, Wfms, eventually};
+use crate::api::client::{Api, finish_slowly};
+use crate::support::{Answer, Database, MockHost, Output, PATIENCE, Process, Wfms, eventually, on_both_stores};
+
+on_both_stores!(an_instance_with_many_large_replies_is_exported_and_imported_again);
 
 const LINE_BYTES: usize = 64 << 20;
 const FILE_BYTES: usize = 1 << 20;
@@ -51,6 +56,37 @@ async fn a_line_is_read_at_its_limit_and_skipped_far_over() {
 
     let records = format!(r#"{{"id":[{}0]}}"#, r#"{"n":1},"#.repeat(1 << 20));
     assert_refusal(&wfms.run_with_input(&["delete", "-"], records).await.exits_with(1).stderr, "no instance id");
+}
+
+async fn an_instance_with_many_large_replies_is_exported_and_imported_again(db: Database) {
+    const REPLY_BYTES: usize = LINE_BYTES / REPLIES;
+    let reply = |number| format!(r#"{{"message_id":"m{number}","reply":"{}"}}"#, letters(REPLY_BYTES));
+    let replies = format!("[{}]", (0..REPLIES).map(reply).collect::<Vec<_>>().join(","));
+    assert!(replies.len() > LINE_BYTES);
+    let api = Api::start_with(&db, capped(&db)).await;
+    let line = format!(r#"{{"id":"{ID}",{ORDER},"replies":{replies}}}"#);
+    api.operator.send(reqwest::Method::POST, "/v1/instances", line).await.expect(201);
+
+    let shell = format!(
+        "{0} export > all && {0} delete - < all && {0} import all && {0} export | cmp - all",
+        env!("CARGO_BIN_EXE_wfms")
+    );
+    let mut capped_shell = api.wfms.command_of("prlimit");
+    capped_shell.args([&format!("--data={MEMORY}"), "sh", "-c", &shell]);
+    finish_slowly(Process::spawn(&mut capped_shell)).await.success();
+    assert!(fs::read_to_string(api.wfms.folder().join("all")).unwrap().contains(&replies));
+}
+
+#[tokio::test]
+async fn an_object_that_is_longer_than_any_export_is_skipped() {
+    let db = Database::sqlite();
+    let wfms = Wfms::new(&db);
+    let file = File::create(wfms.folder().join("vast")).unwrap();
+    file.write_all_at(b"{", 0).unwrap();
+    file.write_all_at(format!("\n{{{ORDER}}}").as_bytes(), IMPORT_BYTES as u64 + 1).unwrap();
+    let output = wfms.run(&["import", "vast"]).await.exits_with(1);
+    assert_refusal(&output.stderr, "line 1: it is longer than the limit of 531 MiB");
+    assert_refusal(&output.stdout, "1 imported");
 }
 
 #[tokio::test]
@@ -129,8 +165,7 @@ async fn a_request_is_taken_at_each_limit_and_an_endless_one_is_refused() {
         format!(r#"{{"id":"{ID}",{ORDER},"state":{largest},"replies":[{{"message_id":"m","reply":{largest}}}]}}"#);
     let form = format!("token={}&next=/", api.viewer.token);
     for (path, body, status, limit) in [
-        ("/v1/instances", padded(&both, BODY_BYTES), "201", BODY_BYTES),
-        ("/v1/instances", padded(&format!("{{{ORDER}}}"), FIELD_BYTES), "201", BODY_BYTES),
+        ("/v1/bulk", padded(r#"{"action":"delete","filter":{"site":"none"}}"#, FIELD_BYTES), "202", BODY_BYTES),
         ("/sign-in", padded(&form, SMALL_BYTES), "303", SMALL_BYTES),
     ] {
         let refusal = post_chunks(&api, path, endless()).await;
@@ -139,6 +174,9 @@ async fn a_request_is_taken_at_each_limit_and_an_endless_one_is_refused() {
         let chunks = body.as_bytes().chunks(50_000).map(|chunk| str::from_utf8(chunk).unwrap());
         let answer = post_chunks(&api, path, chunks).await;
         assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{answer}");
+    }
+    for body in [both, padded(&format!("{{{ORDER}}}"), IMPORT_FIELD_BYTES)] {
+        api.operator.send(reqwest::Method::POST, "/v1/instances", body).await.expect(201);
     }
     let exported = api.operator.get("/v1/export").await.text;
     assert!(exported.contains(&format!(r#""reply":{largest}}}],"state":{largest}"#)));
