@@ -1,7 +1,7 @@
 //! One connection to SQLite, and how writers in several processes take turns (F21).
 
 use std::{
-    path::PathBuf,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -12,7 +12,12 @@ use sqlx::{
 };
 use tokio::time::sleep;
 
-use super::{StoreClock, table::Table, words};
+use super::{
+    StoreClock,
+    identity::{OpenFiles, StoreFile},
+    table::Table,
+    words,
+};
 use crate::{
     model::{Code, Error, Result},
     provider::sql::db::{Arguments, Cell, Connection, Mode, Routine, Row, Value},
@@ -29,8 +34,10 @@ const BUSY: i32 = 5;
 pub(super) struct SqliteConnection {
     inner: sqlx::SqliteConnection,
     clock: StoreClock,
+    /// Set for every connection to a file.
+    files: Option<OpenFiles>,
     /// Set for the connection that writes to a file.
-    wal: Option<PathBuf>,
+    written: Option<Arc<StoreFile>>,
     writing: bool,
     relaxed: bool,
     turn_began: Instant,
@@ -39,45 +46,44 @@ pub(super) struct SqliteConnection {
 }
 
 impl SqliteConnection {
-    pub(super) async fn open(options: &SqliteConnectOptions, clock: &StoreClock, writes_file: bool) -> Result<Self> {
+    pub(super) async fn open(
+        options: &SqliteConnectOptions,
+        clock: &StoreClock,
+        file: Option<&Arc<StoreFile>>,
+        writer: bool,
+    ) -> Result<Self> {
         let options = options.clone().row_buffer_size(4096).disable_statement_logging();
-        // SQLite keeps it beside the file itself, not beside a link to it.
-        let file = writes_file.then(|| options.get_filename().canonicalize().ok()).flatten();
-        let wal = file.map(PathBuf::into_os_string).map(|mut name| {
-            name.push("-wal");
-            name.into()
-        });
-        let mut inner = options.connect().await.map_err(classify)?;
+        let inner = options.connect().await;
+        let files = file.map(OpenFiles::of).transpose()?;
+        let mut inner = inner.map_err(classify)?;
         super::encoding::check(&mut inner).await?;
         let now = Instant::now();
         let (turn_began, committed_at, checkpoint_after) = (now, now, now);
         let mut connection = Self {
             inner,
             clock: clock.clone(),
-            wal,
+            files,
+            written: file.filter(|_| writer).cloned(),
             writing: false,
             relaxed: false,
             turn_began,
             committed_at,
             checkpoint_after,
         };
-        if writes_file {
+        if connection.written.is_some() {
             // Without fullfsync, a commit on macOS gets no further than the drive's cache.
             let settings = "PRAGMA busy_timeout = 0; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
                             PRAGMA cache_size = -8192;
                             PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432";
-            connection.when_free(settings).await?;
+            when_free(&mut connection.inner, settings).await?;
         }
         Ok(connection)
     }
 
-    /// Runs a script as soon as no other process is writing.
-    async fn when_free(&mut self, script: &'static str) -> Result<()> {
-        loop {
-            match self.inner.execute(sqlx::query(script)).await {
-                Err(error) if primary_code(&error) == Some(BUSY) => sleep(TRY_AGAIN).await,
-                result => return result.map(drop).map_err(classify),
-            }
+    async fn check_files(&mut self) -> Result<()> {
+        match &mut self.files {
+            Some(files) => files.check(&mut self.inner).await,
+            None => Ok(()),
         }
     }
 
@@ -118,8 +124,8 @@ impl SqliteConnection {
 
     /// With readers that overlap, SQLite's own checkpoints never get to start the WAL afresh.
     async fn bound_wal(&mut self) {
-        let overgrown = |wal: &PathBuf| wal.metadata().is_ok_and(|file| file.len() > WAL_BYTES);
-        if Instant::now() >= self.checkpoint_after && self.wal.as_ref().is_some_and(overgrown) {
+        let overgrown = |file: &StoreFile| file.wal.bytes() > WAL_BYTES;
+        if Instant::now() >= self.checkpoint_after && self.written.as_deref().is_some_and(overgrown) {
             let _readers_remain = self.script("PRAGMA busy_timeout = 250; PRAGMA wal_checkpoint(TRUNCATE)").await;
             let _stays_patient = self.script("PRAGMA busy_timeout = 0").await;
             self.checkpoint_after = Instant::now() + Duration::from_secs(1);
@@ -130,9 +136,10 @@ impl SqliteConnection {
 #[async_trait]
 impl Connection for SqliteConnection {
     async fn begin(&mut self, mode: Mode) -> Result<()> {
+        self.check_files().await?;
         self.writing = mode.writes();
         if !self.writing {
-            return self.when_free("BEGIN").await;
+            return when_free(&mut self.inner, "BEGIN").await;
         }
         if self.relaxed != (mode == Mode::Relaxed) {
             self.script(if self.relaxed { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" }).await?;
@@ -140,17 +147,19 @@ impl Connection for SqliteConnection {
         }
         let rested = self.committed_at.elapsed() > 2 * TRY_AGAIN;
         if rested || self.turn_began.elapsed() > TURN {
-            if !rested && self.wal.is_some() {
+            if !rested && self.written.is_some() {
                 sleep(2 * TRY_AGAIN).await;
             }
             self.turn_began = Instant::now();
         }
-        self.when_free("BEGIN IMMEDIATE").await
+        when_free(&mut self.inner, "BEGIN IMMEDIATE").await
     }
 
     async fn commit(&mut self) -> Result<()> {
-        self.when_free("COMMIT").await?;
+        when_free(&mut self.inner, "COMMIT").await?;
         if self.writing {
+            // The file may have moved since the transaction began.
+            self.check_files().await?;
             self.bound_wal().await;
             self.committed_at = Instant::now();
         }
@@ -166,7 +175,12 @@ impl Connection for SqliteConnection {
     }
 
     async fn call(&mut self, routine: &Routine, arguments: &Arguments<'_>, alone: Option<Mode>) -> Result<Vec<Row>> {
-        let Some(mode) = alone.filter(|mode| mode.writes()) else { return self.run_routine(routine, arguments).await };
+        let Some(mode) = alone.filter(|mode| mode.writes()) else {
+            if alone.is_some() {
+                self.check_files().await?;
+            }
+            return self.run_routine(routine, arguments).await;
+        };
         self.begin(mode).await?;
         let mut result = self.run_routine(routine, arguments).await;
         if result.is_ok() {
@@ -180,6 +194,16 @@ impl Connection for SqliteConnection {
 
     async fn close(self: Box<Self>) {
         let _already_closed = self.inner.close().await;
+    }
+}
+
+/// Runs a script as soon as no other process is writing.
+pub(super) async fn when_free(connection: &mut sqlx::SqliteConnection, script: &'static str) -> Result<()> {
+    loop {
+        match connection.execute(sqlx::query(script)).await {
+            Err(error) if primary_code(&error) == Some(BUSY) => sleep(TRY_AGAIN).await,
+            result => return result.map(drop).map_err(classify),
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use sqlx::sqlite::SqliteConnectOptions;
 
-use super::Sqlite;
+use super::{Sqlite, identity::StoreFile};
 use crate::{
     model::{Code, Error, Result},
     provider::{Factory, Open, Providers, sql},
@@ -30,13 +30,14 @@ impl Factory for SqliteFactory {
         let name = settings.url.to_string();
         let blame = |code, message: String| Error::new(code, message).at(format_args!("store {name}"));
         let path = settings.url.sqlite_path().ok_or_else(|| blame(Code::Invalid, "write it as sqlite:PATH".into()))?;
-        let path = find(&path, open).map_err(|error| match error.kind() {
+        let found = find(&path, open).and_then(|path| Ok((StoreFile::at(&path)?, path)));
+        let (file, path) = found.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => blame(Code::NotFound, "it does not exist yet; `wfms migrate` creates it".into()),
             io::ErrorKind::PermissionDenied => blame(Code::Forbidden, error.to_string()),
-            io::ErrorKind::StorageFull => blame(Code::Unavailable, error.to_string()),
+            io::ErrorKind::StorageFull | io::ErrorKind::ResourceBusy => blame(Code::Unavailable, error.to_string()),
             _ => blame(Code::Invalid, error.to_string()),
         })?;
-        sql::open(&name, Sqlite::new(SqliteConnectOptions::new().filename(path)), open).await
+        sql::open(&name, Sqlite::new(SqliteConnectOptions::new().filename(path), Some(file)), open).await
     }
 }
 

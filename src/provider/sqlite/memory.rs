@@ -24,8 +24,8 @@ impl Memory {
     pub async fn open() -> Result<Self> {
         // With the leading slash, all this process's connections to that name share one database.
         let options = SqliteConnectOptions::new().filename(format!("/wfms-{}", uuid::Uuid::now_v7())).vfs("memdb");
-        let mut sqlite = Sqlite::new(options.create_if_missing(true));
-        sqlite.keeper = Some(SqliteConnection::open(&sqlite.options, &sqlite.clock, false).await?.into());
+        let mut sqlite = Sqlite::new(options.create_if_missing(true), None);
+        sqlite.keeper = Some(SqliteConnection::open(&sqlite.options, &sqlite.clock, None, false).await?.into());
         let clock = sqlite.clock.clone();
         Ok(Self { providers: sql::open("memory:", sqlite, Open::Create).await?, clock })
     }

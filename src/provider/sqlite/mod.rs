@@ -4,9 +4,11 @@ mod bell;
 mod connection;
 mod encoding;
 mod file;
+mod identity;
 mod memory;
 mod signals;
 mod table;
+mod wal;
 mod words;
 
 use std::sync::{
@@ -18,8 +20,8 @@ use async_trait::async_trait;
 use sqlx::sqlite::SqliteConnectOptions;
 use tokio::sync::{Mutex, broadcast};
 
-use self::connection::SqliteConnection;
 pub use self::memory::Memory;
+use self::{connection::SqliteConnection, identity::StoreFile};
 pub(super) use self::{file::SqliteFactory, memory::MemoryFactory};
 use super::sql::db::{Connection, Database, Dialect, Schema};
 use crate::model::{Result, Signal, Topic};
@@ -40,6 +42,8 @@ impl StoreClock {
 
 struct Sqlite {
     options: SqliteConnectOptions,
+    /// `None` for a store in memory.
+    file: Option<Arc<StoreFile>>,
     clock: StoreClock,
     /// Tells this store's own signals from those of other processes.
     origin: i64,
@@ -48,8 +52,8 @@ struct Sqlite {
 }
 
 impl Sqlite {
-    fn new(options: SqliteConnectOptions) -> Self {
-        Self { options, clock: StoreClock::default(), origin: fastrand::i64(..), keeper: None }
+    fn new(options: SqliteConnectOptions, file: Option<Arc<StoreFile>>) -> Self {
+        Self { options, file, clock: StoreClock::default(), origin: fastrand::i64(..), keeper: None }
     }
 
     fn in_memory(&self) -> bool {
@@ -65,7 +69,7 @@ impl Dialect for Sqlite {
     }
 
     async fn connect(&self, writer: bool) -> Result<Box<dyn Connection>> {
-        Ok(Box::new(SqliteConnection::open(&self.options, &self.clock, writer && !self.in_memory()).await?))
+        Ok(Box::new(SqliteConnection::open(&self.options, &self.clock, self.file.as_ref(), writer).await?))
     }
 
     fn schema(&self) -> Schema {
