@@ -7,7 +7,7 @@
 //! cargo test --example custom_store
 //! ```
 
-use std::{path::Path, process::ExitCode, sync::Arc};
+use std::{path::Path, process::ExitCode, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 use tokio::{
@@ -102,6 +102,18 @@ impl Admin for AuditedAdmin {
     async fn revoke_token(&self, name: &str) -> Result<()> {
         self.record(json!({"action": "revoke_token", "name": name})).await?;
         self.inner.revoke_token(name).await
+    }
+
+    async fn add_session(&self, hash: &str, token_hash: &str, lifetime: Duration) -> Result<()> {
+        self.inner.add_session(hash, token_hash, lifetime).await
+    }
+
+    async fn session(&self, hash: &str) -> Result<Option<Token>> {
+        self.inner.session(hash).await
+    }
+
+    async fn end_session(&self, hash: &str) -> Result<()> {
+        self.inner.end_session(hash).await
     }
 
     async fn close(&self) {

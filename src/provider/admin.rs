@@ -1,4 +1,4 @@
-//! Looking after a store: its schema, imports, retention and tokens.
+//! Looking after a store: its schema, imports, retention, tokens and sessions.
 
 use std::time::Duration;
 
@@ -38,7 +38,7 @@ pub trait Admin: Send + Sync {
     /// An instance that is invalid, or whose key is taken, is refused alone. Pass a few thousand at most.
     async fn import(&self, instances: Vec<NewInstance>) -> Result<Vec<Result<Imported>>>;
 
-    /// Deletes some of what is older than `retention` allows, and the records of long-dead hosts and daemons.
+    /// Deletes some of what is older than `retention` allows, expired sessions, and the records of long-dead processes.
     ///
     /// Returns how many instances and history entries went; call it again until that is zero.
     async fn purge(&self, retention: Retention) -> Result<u64>;
@@ -51,6 +51,15 @@ pub trait Admin: Send + Sync {
 
     /// Forgets a token, or fails with `not-found`.
     async fn revoke_token(&self, name: &str) -> Result<()>;
+
+    /// Stores the hash of a new dashboard session, which stands for the token with `token_hash` for `lifetime`.
+    async fn add_session(&self, hash: &str, token_hash: &str, lifetime: Duration) -> Result<()>;
+
+    /// The token that a session stands for. `None` once the session has ended or expired, or the token is revoked.
+    async fn session(&self, hash: &str) -> Result<Option<Token>>;
+
+    /// Forgets a session, durably. One that is not known is no error.
+    async fn end_session(&self, hash: &str) -> Result<()>;
 
     /// Closes the connections, so that the process can exit tidily.
     async fn close(&self);

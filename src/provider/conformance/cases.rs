@@ -128,6 +128,11 @@ macro_rules! __conformance_cases {
                 i12_the_history_has_a_retention_of_its_own,
                 tokens_are_added_listed_and_revoked,
             ]
+            sessions: [
+                a_session_stands_for_its_token_until_it_is_ended,
+                a_session_ends_with_its_token_though_the_name_is_used_again,
+                a_session_expires_and_a_purge_leaves_the_others,
+            ]
             lock_races: [
                 racing_takers_get_one_lock,
                 i11_racing_load_or_create_makes_one_instance,

@@ -28,6 +28,7 @@ mod queue;
 mod queue_races;
 mod reports;
 mod saves;
+mod sessions;
 mod signals;
 mod steps;
 mod subject;

@@ -1,10 +1,12 @@
 //! The admin provider.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 
 use super::{
     SqlStore,
-    db::{Mode, arguments, decode},
+    db::{Mode, Row, arguments, decode},
     inserts, retention,
 };
 use crate::{
@@ -47,9 +49,7 @@ impl Admin for SqlStore {
             .db
             .fetch(Mode::Read, "SELECT name, role, created_at, hash FROM tokens ORDER BY name", arguments())
             .await?;
-        decode(rows, |row| {
-            Ok(Token { name: row.take()?, role: row.take()?, created_at: row.take()?, hash: row.take()? })
-        })
+        decode(rows, token)
     }
 
     async fn revoke_token(&self, name: &str) -> Result<()> {
@@ -62,7 +62,28 @@ impl Admin for SqlStore {
         revoked.map(drop).ok_or_else(|| Error::new(Code::NotFound, format!("no token is named {}", quoted(name))))
     }
 
+    async fn add_session(&self, hash: &str, token_hash: &str, lifetime: Duration) -> Result<()> {
+        // Relaxed, so that an operator can sign in while a synchronous standby is away.
+        let statement = "INSERT INTO sessions (hash, token_hash, expires_at) VALUES ($1, $2, clock() + $3)";
+        self.db.fetch(Mode::Relaxed, statement, arguments().bind(hash).bind(token_hash).bind(lifetime)).await.map(drop)
+    }
+
+    async fn session(&self, hash: &str) -> Result<Option<Token>> {
+        let statement =
+            "SELECT t.name, t.role, t.created_at, t.hash FROM sessions s JOIN tokens t ON t.hash = s.token_hash
+                         WHERE s.hash = $1 AND s.expires_at > clock()";
+        self.db.fetch(Mode::Read, statement, arguments().bind(hash)).await?.first_mut().map(token).transpose()
+    }
+
+    async fn end_session(&self, hash: &str) -> Result<()> {
+        self.db.fetch(Mode::Write, "DELETE FROM sessions WHERE hash = $1", arguments().bind(hash)).await.map(drop)
+    }
+
     async fn close(&self) {
         self.db.close().await;
     }
+}
+
+fn token(row: &mut Row) -> Result<Token> {
+    Ok(Token { name: row.take()?, role: row.take()?, created_at: row.take()?, hash: row.take()? })
 }

@@ -31,6 +31,7 @@ pub(super) async fn purge(db: &Database, retention: Retention) -> Result<u64> {
         {
             db.fetch(Mode::Relaxed, statement, arguments().bind(MOURNING)).await?;
         }
+        db.fetch(Mode::Relaxed, "DELETE FROM sessions WHERE expires_at <= clock()", arguments()).await?;
     }
     Ok(purged)
 }
