@@ -32,16 +32,30 @@ pub async fn create(providers: &Providers, name: &str, role: Role) -> Result<Str
             limits::quoted(name)
         )));
     }
-    let mut secret = [0; 32];
-    getrandom::fill(&mut secret).map_err(|error| Error::new(Code::Internal, format!("no random bytes: {error}")))?;
-    let token = format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(secret));
+    let token = format!("{PREFIX}{}", random_secret()?);
     providers.admin.add_token(name, role, &hash(&token)).await?;
     Ok(token)
 }
 
+/// 256 random bits, as text that needs no escaping in a URL or a cookie.
+pub(crate) fn random_secret() -> Result<String> {
+    let mut secret = [0; 32];
+    getrandom::fill(&mut secret).map_err(|error| Error::new(Code::Internal, format!("no random bytes: {error}")))?;
+    Ok(URL_SAFE_NO_PAD.encode(secret))
+}
+
 /// A fast hash is enough for 256 random bits, and comparing hashes gives away nothing about a token.
-fn hash(token: &str) -> String {
+pub(crate) fn hash(token: &str) -> String {
     URL_SAFE_NO_PAD.encode(Sha256::digest(token.trim()))
+}
+
+/// Reads what a credential is checked against. The caller is not known yet, so the store's own words stay in the log.
+pub(crate) async fn read_for_stranger<T>(credential: &str, read: impl Future<Output = Result<T>>) -> Result<T> {
+    let read = tokio::time::timeout(READ_DEADLINE, read).await;
+    read.unwrap_or_else(|_| Err(Error::unavailable("it did not answer in time"))).map_err(|cause| {
+        tracing::debug!(%cause, "cannot check a {credential} against the store");
+        Error::unavailable(format!("the {credential} cannot be checked while the store does not answer"))
+    })
 }
 
 /// The tokens as last read from the store.
@@ -102,17 +116,13 @@ impl Keyring {
             tokio::time::sleep(early).await;
         }
         let asked_at = *reading.asked_at.insert(Instant::now());
-        let tokens = tokio::time::timeout(READ_DEADLINE, providers.admin.tokens()).await;
-        match tokens.unwrap_or_else(|_| Err(Error::unavailable("it did not answer in time"))) {
+        match read_for_stranger("token", providers.admin.tokens()).await {
             Ok(tokens) => {
                 let by_hash = tokens.into_iter().map(|token| (token.hash.clone(), token)).collect();
                 *self.copy.write() = Some(Copy { asked_at, by_hash });
                 Ok(())
             }
-            Err(cause) => {
-                // The caller is not known yet, so the store's own words stay in the log.
-                tracing::debug!(%cause, "cannot read the tokens from the store");
-                let error = Error::unavailable("the token cannot be checked while the store does not answer");
+            Err(error) => {
                 reading.failure = Some((Instant::now(), error.clone()));
                 Err(error)
             }

@@ -7,7 +7,7 @@ use axum::{
     response::Response,
 };
 
-use super::view::layout;
+use super::{cookies, view::layout};
 use crate::model::{Code, Error};
 
 const HEADERS: [(HeaderName, &str); 4] = [
@@ -23,6 +23,7 @@ const HEADERS: [(HeaderName, &str); 4] = [
 ];
 
 pub(super) async fn protect(request: Request, next: Next) -> Response {
+    let old_cookie = cookies::clear_token(request.headers()).and_then(|removal| removal.try_into().ok());
     let mut response = if request.method().is_safe() || is_from_own_page(request.headers()) {
         next.run(request).await
     } else {
@@ -30,6 +31,9 @@ pub(super) async fn protect(request: Request, next: Next) -> Response {
     };
     for (name, value) in HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    if let Some(removal) = old_cookie {
+        response.headers_mut().append(header::SET_COOKIE, removal);
     }
     response
 }

@@ -2,11 +2,13 @@
 
 mod assets;
 mod cache;
+mod cookies;
 mod guard;
 mod names;
 mod pages;
 mod params;
-mod session;
+mod sessions;
+mod sign_in;
 mod view;
 mod visit;
 
@@ -17,11 +19,15 @@ use axum::{
     routing::{get, post},
 };
 
-use self::pages::{act, bulk, commands, farm, filters, instance, instances, overview, progress};
+use self::{
+    pages::{act, bulk, commands, farm, filters, instance, instances, overview, progress},
+    sessions::Sessions,
+};
 use crate::api::Shared;
 
 /// Every route of the dashboard.
 pub(crate) fn router(shared: Shared) -> Router {
+    let sessions = Sessions::new(shared);
     let signed_in = Router::new()
         .route("/", get(overview::show))
         .route("/find", get(filters::find))
@@ -35,11 +41,11 @@ pub(crate) fn router(shared: Shared) -> Router {
         .route("/errors", get(commands::errors))
         .route("/history", get(commands::history))
         .route("/farm", get(farm::show))
-        .route_layer(middleware::from_fn_with_state((shared.clone(), Arc::default()), visit::admit));
+        .route_layer(middleware::from_fn_with_state((sessions.clone(), Arc::default()), visit::admit));
     Router::new()
-        .route("/sign-in", get(session::follow_link).post(session::sign_in))
-        .route("/sign-out", post(session::sign_out))
-        .with_state(shared)
+        .route("/sign-in", get(sign_in::follow_link).post(sign_in::submit))
+        .route("/sign-out", post(sign_in::sign_out))
+        .with_state(sessions)
         .merge(signed_in)
         .merge(assets::router())
         .route_layer(middleware::from_fn(guard::protect))

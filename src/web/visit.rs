@@ -6,18 +6,19 @@ use axum::{
     extract::{Request, State},
     http::{Method, StatusCode},
     middleware::Next,
-    response::{IntoResponse, Response},
+    response::{IntoResponse, Redirect, Response},
 };
 
 use super::{
     cache::{Answer, SharedReads},
+    cookies,
     names::{Directory, Names},
     params::Params,
-    session,
+    sessions::{Kind, Sessions},
+    sign_in,
     view::{chart::Series, layout, state::Preview},
 };
 use crate::{
-    api::Shared,
     model::{Bulk, Code, Error, FarmStatus, Field, Group, InstanceId, PageRequest, Result, Role, Timestamp, Token},
     provider::Providers,
 };
@@ -101,22 +102,26 @@ impl IntoResponse for Failed {
 
 /// Hands a [`Visit`] to the page, or shows the sign-in page in its place.
 pub(super) async fn admit(
-    State((shared, reads)): State<(Shared, Arc<Reads>)>,
+    State((sessions, reads)): State<(Sessions, Arc<Reads>)>,
     mut request: Request,
     next: Next,
 ) -> Response {
     let (path, params) = (request.uri().path().to_owned(), Params::parse(request.uri().query().unwrap_or_default()));
-    let headers = request.headers();
+    if params.get("token").is_some() {
+        // It opens no page, and would be copied into the address bar and every link.
+        return Redirect::to(&params.without(&["token"]).url(&path)).into_response();
+    }
+    let session = cookies::session(request.headers());
     let signed_in = async {
-        let Some(token) = session::identify(&shared, headers).await? else { return Ok(None) };
-        let providers = shared.providers()?;
+        let Some(token) = sessions.find(Kind::Session, session.as_deref()).await? else { return Ok(None) };
+        let providers = sessions.shared.providers()?;
         let now = providers.query.now().await?;
         Ok(Some((token, providers, now)))
     };
     let visit = match signed_in.await {
         Ok(Some((token, providers, now))) => Visit { token, providers, reads, path, params, now },
-        Ok(None) if path == "/" && request.method() == Method::GET => return session::page(StatusCode::OK, "/", None),
-        Ok(None) => return session::page(StatusCode::UNAUTHORIZED, &params.url(&path), None),
+        Ok(None) if path == "/" && request.method() == Method::GET => return sign_in::page(StatusCode::OK, "/", None),
+        Ok(None) => return sign_in::page(StatusCode::UNAUTHORIZED, &params.url(&path), None),
         Err(error) => return layout::bare_error(&error),
     };
     request.extensions_mut().insert(visit.clone());

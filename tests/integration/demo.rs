@@ -61,7 +61,9 @@ async fn the_link_and_commands_that_it_prints_work_until_ctrl_c() {
 
     let client = crate::dashboard::client().build().unwrap();
     let signed_in = client.get(line("/sign-in?token=")).send().await.unwrap();
-    assert!(signed_in.headers()["set-cookie"].to_str().unwrap().starts_with("wfms_session=wfms_"));
+    let cookie = signed_in.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+    let farm = client.get(signed_in.url().join("/farm").unwrap()).header("cookie", cookie);
+    assert_eq!(farm.send().await.unwrap().status(), 200);
 
     process.signal(Signal::SIGINT);
     assert!(process.wait_exit().await.success());

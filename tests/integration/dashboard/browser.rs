@@ -80,3 +80,29 @@ async fn markup_in_a_reason_key_or_property_stays_text() {
         assert_plain().await;
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn two_dashboards_on_one_machine_keep_their_own_sessions() {
+    let (first, second) = tokio::join!(Dashboard::start(Database::sqlite()), Dashboard::start(Database::sqlite()));
+    let browser = Chromium::start().await;
+    for (dashboard, role) in [(&first, Role::Viewer), (&second, Role::Operator)] {
+        browser.open(&format!("{}/sign-in?token={}", dashboard.url, dashboard.token(role).await)).await;
+        browser.sees(".who strong", role.into()).await;
+    }
+    browser.click(".account button").await;
+    browser.sees("h1", "Sign in").await;
+    browser.open(&first.url).await;
+    browser.sees(".who strong", "viewer").await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn over_plain_http_a_link_signs_in_with_one_click() {
+    let dashboard = Dashboard::start(Database::sqlite()).await;
+    let (url, token) = (dashboard.url.replace("127.0.0.1", "wfms.test"), dashboard.token(Role::Viewer).await);
+    let browser = Chromium::start().await;
+    browser.open(&format!("{url}/sign-in?token={token}")).await;
+    browser.sees("button", "Continue as viewer").await;
+    assert!(!browser.client.current_url().await.unwrap().as_str().contains(&token));
+    browser.click("button").await;
+    browser.sees(".who strong", "viewer").await;
+}

@@ -13,15 +13,18 @@ use tempfile::TempDir;
 
 use crate::support::{PATIENCE, Process, Signal, eventually, free_port};
 
-const FLAGS: [&str; 9] = [
+const FLAGS: [&str; 11] = [
     "--headless",
     "--disable-gpu",
     "--disable-quic",
     "--disable-dev-shm-usage",
     "--no-first-run",
+    "--no-proxy-server",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    // A name for this machine under which the browser does not trust plain HTTP, as it does on loopback.
+    "--host-resolver-rules=MAP wfms.test 127.0.0.1",
     "--window-size=1400,900",
 ];
 

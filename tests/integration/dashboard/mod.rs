@@ -4,6 +4,7 @@ mod access;
 mod browser;
 mod chromium;
 mod pages;
+mod sessions;
 
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, StatusCode, redirect::Policy};
 use serde::{Deserialize, Serialize};
@@ -79,13 +80,17 @@ impl Dashboard {
         self.client.request(method, format!("{}{path}", self.url))
     }
 
+    fn cookie_name(&self) -> String {
+        format!("wfms_session_{}", self.url.rsplit(':').next().unwrap())
+    }
+
     fn stranger(&self) -> Visitor<'_> {
         Visitor { dashboard: self, cookie: String::new() }
     }
 
     async fn sign_in(&self, role: Role) -> Visitor<'_> {
         let answer = self.stranger().post("/sign-in", &format!("token={}", self.token(role).await)).await;
-        Visitor { dashboard: self, cookie: answer.header("set-cookie").split(';').next().unwrap().to_owned() }
+        Visitor { dashboard: self, cookie: answer.cookie() }
     }
 }
 
@@ -132,6 +137,11 @@ impl Answer {
     async fn to(request: RequestBuilder) -> Self {
         let response = request.send().await.unwrap();
         Self { status: response.status(), headers: response.headers().clone(), body: response.text().await.unwrap() }
+    }
+
+    /// The cookie that it sets, as a browser sends it back.
+    fn cookie(&self) -> String {
+        self.header("set-cookie").split(';').next().unwrap().to_owned()
     }
 
     /// Empty if it is absent.
