@@ -67,6 +67,7 @@ pub mod cli;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod daemon;
+mod engine;
 pub mod host;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

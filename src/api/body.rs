@@ -52,7 +52,9 @@ impl Buffer {
         };
         buffer.expect(shared, usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX), most)?;
         while let Some(frame) = timeout_at(deadline(buffer.bytes.len()), body.frame()).await.map_err(slow)? {
-            let frame = frame.map_err(|error| Error::invalid(format!("the body cannot be read: {error}")))?;
+            let frame = frame.map_err(|error| {
+                Limit::BrokenBody.refuse(Code::Invalid, format!("the body cannot be read: {error}"))
+            })?;
             if let Some(data) = frame.data_ref() {
                 buffer.expect(shared, buffer.bytes.len() + data.len(), most)?;
                 buffer.bytes.extend_from_slice(data);

@@ -24,6 +24,7 @@ pub(super) enum Limit {
     Nesting,
     Memory,
     SlowClient,
+    BrokenBody,
 }
 
 /// An error on its way to the client. It also travels in the response's extensions, to be recorded in one place.
@@ -40,6 +41,11 @@ impl Limit {
 }
 
 impl Refusal {
+    /// Whether the request is refused for what it says, and not for how it travelled.
+    pub(super) fn is_final(&self) -> bool {
+        self.error.is_refusal() && !matches!(self.limit, Some(Limit::SlowClient | Limit::BrokenBody))
+    }
+
     /// Counts it, and logs what is the daemon's own fault.
     pub(super) fn record(&self, metrics: &Metrics, operation: &str) {
         match (self.limit, self.error.code) {

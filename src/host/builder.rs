@@ -6,8 +6,9 @@ use axum::http::Extensions;
 use backon::Retryable;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Host, Workflow, engine::Engine, holding::outage_backoff, lease::Lease, locking::Locker, workflow::Kind};
+use super::{Host, Workflow, engine::Engine, lease::Lease, workflow::Kind};
 use crate::{
+    engine::outage_backoff,
     model::{Error, Owner, OwnerId, Result, Service, limits::check_name},
     provider::{Open, Providers, Registry},
     settings::Settings,
@@ -95,7 +96,6 @@ impl Builder {
             service,
             kinds,
             provided,
-            locker: Locker::new(providers.store.clone()),
             providers,
             owns_store,
             lease,

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde::Serialize;
 
-use super::{Host, Step, StepError, engine::Engine};
+use super::{Host, Step, StepError, engine::Engine, finite};
 use crate::model::{Changes, Held, Instance, InstanceId, Status, Task, Timestamp, When};
 
 /// A step's view of its instance. What it changes here is saved together with the state, or not at all.
@@ -12,6 +12,8 @@ pub struct Context {
     pub(super) engine: Arc<Engine>,
     pub(super) held: Box<Held>,
     pub(super) changes: Changes,
+    /// A value that the step set and that cannot be saved. The step ends with this.
+    pub(super) mistake: Option<StepError>,
 }
 
 impl Context {
@@ -46,9 +48,9 @@ impl Context {
         }
     }
 
-    /// How many timer or work steps in a row have ended in [`StepError::retry`].
+    /// How many times in a row this timer, the unfinished work or this cancel has been tried in vain.
     pub fn retries(&self) -> u32 {
-        self.held.progress.retries
+        self.held.retries()
     }
 
     /// A clone of the value of this type that was given to [`Builder::provide`](super::Builder::provide).
@@ -92,13 +94,22 @@ impl Context {
     }
 
     /// Sets a value that operators can search and group by. Null removes it.
-    pub fn set_property(&mut self, name: impl Into<String>, value: impl Into<Value>) {
-        self.changes.properties.insert(name.into(), value.into().into());
+    ///
+    /// A value that JSON cannot hold, such as NaN, faults the instance with `bad-property` when the step ends.
+    pub fn set_property(&mut self, name: impl Into<String>, value: impl Serialize) {
+        let name = name.into();
+        match finite::check(&value).and_then(|()| serde_json::to_value(&value)) {
+            Ok(value) => _ = self.changes.properties.insert(name, value.into()),
+            Err(error) => {
+                let message = format!("the property {name:?} cannot be written as JSON: {error}");
+                self.mistake.get_or_insert(StepError::fault("bad-property", message));
+            }
+        }
     }
 
     /// Removes a property, if it is set.
     pub fn clear_property(&mut self, name: impl Into<String>) {
-        self.set_property(name, Value::Null);
+        self.set_property(name, ());
     }
 
     /// Adds a key by which messages find the instance. The save fails with `key-taken` if it names another one.

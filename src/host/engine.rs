@@ -15,7 +15,6 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     lease::Lease,
-    locking::Locker,
     mail::{Answer, Mail, Mailboxes, Posted},
     resident::Resident,
     workflow::Kind,
@@ -40,7 +39,6 @@ pub(super) struct Engine {
     pub(super) providers: Providers,
     /// Whether the host opened the store, and so has to close it.
     pub(super) owns_store: bool,
-    pub(super) locker: Locker,
     pub(super) lease: Arc<Lease>,
     pub(super) mailboxes: Mailboxes,
     /// Shared by ordinary steps; a suspect's step has it alone (I8).

@@ -1,6 +1,6 @@
 //! The ways in which a step can fail (I9), and what the sender of a message learns of them.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use axum::{
     http::StatusCode,
@@ -8,12 +8,15 @@ use axum::{
 };
 
 use super::problem::Problem;
-use crate::model::{Code, Error, Failure};
+use crate::model::{Code, Error, Failure, StepOutcome};
 
 /// How a step ends. Unless it is `Ok`, every change to the state and the [`Context`](super::Context) is dropped.
 pub type Step<T = ()> = Result<T, StepError>;
 
-/// Why a step did not succeed. `?` turns any [`std::error::Error`] into a fault with the code `error`.
+/// Why a step did not succeed.
+///
+/// `?` turns a [`SendError`] that waiting can cure into a retry, and any other [`std::error::Error`] into a fault with
+/// the code `error`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum StepError {
@@ -34,7 +37,8 @@ impl StepError {
     }
 
     /// Says that the step may work later. A timer or unfinished work is tried again after 1 s, doubling up to 60 s.
-    /// A message is not kept: its sender gets [`SendError::Retry`].
+    /// A message is not kept: its sender gets [`SendError::Retry`]. A cancel gets its command's further attempts, with no
+    /// other step in between, and faults the instance when they are used up.
     pub fn retry(code: &str, message: impl Display) -> Self {
         Self::Retry(Failure::new(code, &message.to_string()))
     }
@@ -45,34 +49,72 @@ impl StepError {
     }
 }
 
+impl From<StepError> for StepOutcome {
+    fn from(error: StepError) -> Self {
+        match error {
+            StepError::Reject(failure) => Self::Reject(failure),
+            StepError::Retry(failure) => Self::Retry(failure),
+            StepError::Fault(failure) => Self::Fault(failure),
+        }
+    }
+}
+
 impl<E: std::error::Error> From<E> for StepError {
     fn from(error: E) -> Self {
         let mut message = error.to_string();
         for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+            if cause.is::<MayWorkLater>() {
+                return Self::retry("send-failed", message);
+            }
             message = format!("{message}: {cause}");
         }
         Self::fault("error", message)
     }
 }
 
+/// The source of an error that waiting can cure. As a source it is found through an application's own error types too,
+/// and without asking that they be `'static`.
+#[derive(Debug, thiserror::Error)]
+#[error("sending it again later may work")]
+struct MayWorkLater;
+
 /// Why a message got no reply. As an axum response it is an RFC 9457 problem with a `code`.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SendError {
     /// The workflow rejected the message. Nothing changed. HTTP 422.
-    #[error("{}", .0.message)]
     Rejected(Failure),
     /// The workflow asks for the message to be sent again later. Nothing changed. HTTP 503.
-    #[error("{}", .0.message)]
     Retry(Failure),
     /// The step failed, and the instance is now faulted. HTTP 500.
-    #[error("the instance has faulted: {}", .0.message)]
     Faulted(Failure),
     /// The message could not be delivered, or its effect not saved: `locked`, `suspended`, `not-found` and so on.
     ///
     /// Only after `unavailable` may it have had its effect.
-    #[error(transparent)]
-    Failed(#[from] Error),
+    Failed(Error),
+}
+
+impl From<Error> for SendError {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Display for SendError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rejected(failure) | Self::Retry(failure) => f.write_str(&failure.message),
+            Self::Faulted(failure) => write!(f, "the instance has faulted: {}", failure.message),
+            Self::Failed(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for SendError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        let waits_for_operator = matches!(self, Self::Faulted(_) | Self::Failed(Error { code: Code::Suspended, .. }));
+        (self.is_transient() || waits_for_operator).then_some(&MayWorkLater as _)
+    }
 }
 
 impl SendError {

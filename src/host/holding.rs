@@ -1,22 +1,23 @@
 //! Runs one step under a lock and makes its end durable (I2, I9).
 
-use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{any::Any, panic::AssertUnwindSafe, pin::pin, sync::Arc};
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::FutureExt;
 use tokio::{
     sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard},
-    time::{Instant, sleep, timeout},
+    time::timeout,
 };
 
 use super::{
     Context, SendError, Step, StepError,
     engine::{Engine, LOCAL_WAIT},
     lease::Ticket,
-    locking::Grant,
     mail::{Answer, Mail, Mailbox},
 };
-use crate::model::{Changes, Code, Error, Failure, Held, Json, Purpose, Result, Save, Saved, Task, Timestamp};
+use crate::{
+    engine::{After, Committed, Committer, Holder, commit},
+    model::{Changes, Code, Error, Held, Purpose, Result, SaveId, StepOutcome, Task},
+};
 
 /// A lock that this host holds, with the instance as last saved.
 pub(super) struct Holding {
@@ -27,81 +28,39 @@ pub(super) struct Holding {
     pub(super) alone: Option<OwnedRwLockWriteGuard<()>>,
 }
 
-/// What a lock turned out to be for.
-pub(super) enum Settled {
-    Step(Holding, Task),
-    /// The lock is released, and this is the answer.
-    Done(Option<Json>),
-}
-
-/// What a step's end has done to the lock.
-#[derive(Clone, Copy, PartialEq)]
-enum Lock {
-    /// Nothing was saved, so it is as before.
-    Untouched,
-    Kept,
-    Gone,
-}
-
 impl Holding {
     pub(super) fn new(engine: Arc<Engine>, ticket: Ticket, held: Box<Held>) -> Self {
         ticket.set_granted();
         Self { engine, ticket, held, alone: None }
     }
 
-    /// Decides what the lock is for, and does it unless it is a step.
-    pub(super) async fn settle(mut self, mail: &Mail) -> Result<Settled> {
-        let instance = &self.held.instance;
-        if let Some(kind) = mail.kind.filter(|kind| kind.name != instance.workflow) {
-            let message = format!("instance {} is not one of {:?}", instance.id, kind.name);
-            self.release().await;
-            return Err(Error::new(Code::NotFound, message));
-        }
-        let version = self.engine.kinds.get(instance.workflow.as_str()).map(|kind| kind.version);
-        Ok(match self.engine.locker.settle(self.held, &mail.purpose, version).await? {
-            Grant::Step(held, task) => {
-                self.held = held;
-                Settled::Step(self, task)
-            }
-            Grant::Replay(reply) => Settled::Done(Some(reply)),
-            Grant::Nothing => Settled::Done(None),
-        })
-    }
-
-    /// Runs a step, saves, and answers `mail`. The lock is kept, and returned, only if there is more to do with it.
+    /// Runs a step, commits, and answers `mail`. The lock is kept, and returned, only if there is more to do with it.
     pub(super) async fn step(mut self, task: &Task, mail: &mut Mail, mailbox: &Mailbox) -> Option<Self> {
-        let (lock, answer) = match self.enter(mail).await {
-            Err(error) => (Lock::Untouched, Err(error.into())),
+        let ended = match self.enter(mail).await {
+            Err(error) => Err(error),
             Ok(_beside_others) => {
-                let mut cx = Context { engine: self.engine.clone(), held: self.held, changes: Changes::default() };
+                let (engine, changes) = (self.engine.clone(), Changes::default());
+                let mut cx = Context { engine, held: self.held, changes, mistake: None };
                 let end = tokio::select! {
                     biased;
                     end = AssertUnwindSafe(perform(&mut cx, task, mail)).catch_unwind() => Some(end),
                     () = self.ticket.lost() => None,
                 };
                 self.held = cx.held;
-                match end {
+                match end.map(|end| end.unwrap_or_else(|panic| Err(panicked(&*panic)))) {
                     Some(end) => {
-                        let end = end.unwrap_or_else(|panic| Err(panicked(&*panic))).map(|()| cx.changes);
+                        let end = end.and_then(|()| cx.mistake.map_or(Ok(cx.changes), Err));
                         self.conclude(task, end, mail, mailbox).await
                     }
-                    None => (Lock::Gone, Err(self.lock_lost().into())),
+                    None => Err(self.lock_lost()),
                 }
             }
         };
         self.alone = None;
-        let Held { instance, progress, .. } = &*self.held;
-        let worth_keeping = || {
-            !self.held.is_suspect()
-                && mail.purpose != Purpose::Control
-                && self.has_use(instance.due_at(progress.run_at), mailbox)
-        };
-        let kept = match lock {
-            Lock::Kept => Some(self),
-            Lock::Untouched if worth_keeping() => Some(self),
+        let (kept, answer) = match ended {
+            Ok((kept, answer)) => (kept.then_some(self), answer),
             // Before the answer, so that the sender's next message finds the instance free on any host.
-            Lock::Untouched => self.release().map(|()| None).await,
-            Lock::Gone => None,
+            Err(error) => (self.release().map(|()| None).await, Err(error.into())),
         };
         mail.answer(answer);
         kept
@@ -122,103 +81,65 @@ impl Holding {
         if self.ticket.is_lost() { Err(self.lock_lost()) } else { Ok(place) }
     }
 
+    /// Says whether the lock is kept, and what to answer.
     async fn conclude(
         &mut self,
         task: &Task,
         end: Step<Changes>,
         mail: &mut Mail,
         mailbox: &Mailbox,
-    ) -> (Lock, Answer) {
-        let has_sender = matches!(task, Task::Message(_) | Task::Cancel { .. });
-        let changes = match end {
-            Ok(changes) => Ok(changes),
-            Err(StepError::Reject(failure)) if has_sender => {
-                return (Lock::Untouched, Err(SendError::Rejected(failure)));
-            }
-            Err(StepError::Retry(failure)) if has_sender => return (Lock::Untouched, Err(SendError::Retry(failure))),
-            Err(StepError::Retry(failure)) => Ok(Changes { retry: Some(failure), ..Changes::default() }),
-            Err(StepError::Reject(failure) | StepError::Fault(failure)) => Err(failure),
+    ) -> Result<(bool, Answer)> {
+        let answer = match &end {
+            Ok(changes) => Ok(changes.reply.clone()),
+            Err(StepError::Reject(failure)) => Err(SendError::Rejected(failure.clone())),
+            Err(StepError::Retry(failure)) => Err(SendError::Retry(failure.clone())),
+            Err(StepError::Fault(failure)) => Err(SendError::Faulted(failure.clone())),
         };
-        let failure = match changes {
-            Ok(changes) => {
-                let reply = changes.reply.clone();
-                match self.commit(changes, mail, mailbox).await {
-                    Ok(lock) => return (lock, Ok(reply)),
-                    Err(error) if is_refusal(&error) && !matches!(task, Task::Message(_)) => Failure::from(error),
-                    Err(error) => return (self.after(&error).await, Err(error.into())),
-                }
-            }
-            Err(failure) => failure,
-        };
-        let (instance, Failure { code, message }) = (self.held.instance.id, &failure);
-        tracing::warn!(%instance, ?code, error = ?message, "a step has faulted its instance");
-        match self.commit(Changes { fault: Some(failure.clone()), ..Changes::default() }, mail, mailbox).await {
-            Ok(lock) => (lock, if has_sender { Err(SendError::Faulted(failure)) } else { Ok(None) }),
-            Err(error) => (self.after(&error).await, Err(error.into())),
-        }
-    }
-
-    async fn commit(&mut self, changes: Changes, mail: &mut Mail, mailbox: &Mailbox) -> Result<Lock> {
-        let mut save = self.held.prepare(changes)?;
-        save.keep_lock = save.instance.status.is_running() && self.has_use(save.due_at(), mailbox);
-        let saved = match self.engine.providers.store.save(&save).await {
-            Err(error) if error.is_transient() => Box::pin(self.save_through_outage(&save, error, mail)).await?,
-            saved => saved?,
-        };
-        if !save.keep_lock {
-            return Ok(Lock::Gone);
-        }
-        self.held.advance(&save, saved);
-        if saved.wanted {
+        let outcome = end.map_or_else(StepOutcome::from, StepOutcome::Changes);
+        let fault_before = self.held.instance.fault.clone();
+        let Committed { kept, wanted, refusal } = self.commit(outcome, mail, mailbox).await?;
+        if wanted {
             self.ticket.set_wanted();
         }
-        Ok(Lock::Kept)
-    }
-
-    /// Repeats a save until the store says what became of it (F2, F4). The step itself never runs twice for that.
-    async fn save_through_outage(&self, save: &Save, cause: Error, mail: &mut Mail) -> Result<Saved> {
-        let unknown = || Error::unavailable(format!("the step may or may not have been saved: {cause}"));
-        let started = Instant::now();
-        let mut pauses = outage_backoff().build();
-        loop {
-            match self.engine.providers.store.save(save).await {
-                Err(error) if error.is_transient() => {}
-                // The store remembers only an instance's last few saves, so an earlier try may have committed.
-                Err(error) if error.code == Code::LockLost => return Err(unknown()),
-                saved => return saved,
-            }
-            if started.elapsed() > LOCAL_WAIT {
-                mail.answer(Err(unknown().into()));
-            }
-            sleep(pauses.next().unwrap_or_default()).await;
+        let instance = &self.held.instance;
+        if let Some(fault) = instance.fault.as_ref().filter(|_| instance.fault != fault_before) {
+            tracing::warn!(instance = %instance.id, code = ?fault.code, error = ?fault.message, "a step has faulted its instance");
         }
+        Ok(match (task, refusal) {
+            // Whoever prompted these has nothing more to do, however they ended.
+            (Task::Timer(_) | Task::Run, _) => (kept, Ok(None)),
+            (_, Some(refusal)) => (kept, Err(SendError::Faulted(refusal.into()))),
+            (_, None) => (kept, answer),
+        })
     }
 
-    /// What is left of the lock after a save that failed.
-    async fn after(&self, error: &Error) -> Lock {
-        if is_refusal(error) {
-            return Lock::Untouched;
-        }
-        tracing::warn!(instance = %self.held.instance.id, %error, "a step was not saved");
-        self.let_go().await;
-        Lock::Gone
-    }
-
-    /// Whether the lock will be needed again soon, given when the instance next has something to do.
-    fn has_use(&self, due_at: Option<Timestamp>, mailbox: &Mailbox) -> bool {
-        let stays = || {
-            !self.engine.settings.unload_after.is_zero() || due_at.is_some_and(|due| due <= self.held.clock.latest())
+    async fn commit(&mut self, outcome: StepOutcome, mail: &mut Mail, mailbox: &Mailbox) -> Result<Committed> {
+        let Self { engine, held, .. } = self;
+        let (instance, is_control) = (held.instance.id, mail.purpose == Purpose::Control);
+        // Until a save, a suspect must not run beside others, and a rejected first message must leave nothing behind.
+        let needs_save = held.is_suspect() || held.created;
+        let keep = |After { status, due, saved }| {
+            let stays = (due || !engine.settings.unload_after.is_zero()) && !engine.closing.is_cancelled();
+            status.is_running() && !is_control && (saved || !needs_save) && (stays || !mailbox.is_empty())
         };
-        !mailbox.is_empty() || (stays() && !self.engine.closing.is_cancelled())
+        let by = Committer { holder: Holder::Local, id: SaveId::generate() };
+        let mut committing = pin!(commit(&*engine.providers.store, held, Ok(outcome), by, &keep));
+        let committed = match timeout(LOCAL_WAIT, &mut committing).await {
+            Ok(committed) => committed,
+            Err(_) => {
+                let unknown = Error::unavailable("the store does not answer; the step may or may not have been saved");
+                mail.answer(Err(unknown.into()));
+                committing.await
+            }
+        };
+        committed.inspect_err(|error| tracing::warn!(%instance, %error, "a step was not saved"))
     }
 
     pub(super) async fn release(self) {
-        self.let_go().await;
-    }
-
-    async fn let_go(&self) {
         // If this fails, the next renewals leave the lock out, and the store frees it.
-        if let Err(error) = self.engine.providers.store.release(self.held.lock).await {
+        if !self.ticket.is_lost()
+            && let Err(error) = self.engine.providers.store.release(self.held.lock).await
+        {
             tracing::debug!(instance = %self.held.instance.id, %error, "a lock was not released");
         }
     }
@@ -239,18 +160,7 @@ async fn perform(cx: &mut Context, task: &Task, mail: &mut Mail) -> Step {
     perform(cx, task).await
 }
 
-/// Whether a save failed for what the step put in it.
-fn is_refusal(error: &Error) -> bool {
-    matches!(error.code, Code::TooLarge | Code::KeyTaken | Code::Invalid)
-}
-
 fn panicked(panic: &(dyn Any + Send)) -> StepError {
     let text = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
     StepError::fault("panic", text.unwrap_or("the step panicked"))
-}
-
-/// The pauses between tries at a store that does not answer. They never run out.
-pub(super) fn outage_backoff() -> ExponentialBuilder {
-    let (first, longest) = (Duration::from_millis(20), Duration::from_millis(500));
-    ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).with_jitter().without_max_times()
 }

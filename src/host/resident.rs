@@ -7,11 +7,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     engine::Engine,
-    holding::{Holding, Settled},
+    holding::Holding,
     mail::{Mail, Mailbox},
-    taking::{Occasion, Taken, take},
+    taking::{Occasion, begin},
 };
-use crate::model::{Busy, Error, InstanceId, Purpose, Result, Target};
+use crate::{
+    engine::Begun,
+    model::{Busy, Error, InstanceId, Purpose, Result, Target},
+};
 
 /// The longest pause before asking again for a lock that another part of this host holds.
 const LOCAL_PAUSE: Duration = Duration::from_millis(100);
@@ -89,32 +92,34 @@ impl Resident {
     async fn serve(&mut self, mail: &mut Mail) -> Result<Option<Busy>> {
         let mut alone = None;
         loop {
-            let mut holding = match self.kept_for(mail).await? {
-                Some(holding) => holding,
-                None => match take(self.occasion(mail, alone.is_some()), &self.engine, mail).await? {
-                    Taken::Lock(holding) => self.adopt(holding, mail),
-                    Taken::Here(busy) => return Ok(Some(busy)),
-                    Taken::Needless => {
-                        mail.answer(Ok(None));
-                        return Ok(None);
-                    }
-                },
-            };
-            holding.alone = alone.take();
-            match holding.settle(mail).await? {
-                Settled::Done(reply) => mail.answer(Ok(reply)),
+            let kept = self.kept_for(mail).await?;
+            let occasion = if kept.is_some() { Occasion::Ordinary } else { self.occasion(mail, alone.is_some()) };
+            let (ticket, begun) = begin(&self.engine, mail, kept, occasion).await?;
+            match begun {
+                Begun::Busy(busy)
+                    if busy.owner == Some(self.engine.lease.owner()) && mail.purpose != Purpose::Control =>
+                {
+                    return Ok(Some(busy));
+                }
+                Begun::Busy(busy) => return Err(busy.into()),
+                Begun::Replay(reply) => mail.answer(Ok(Some(reply))),
+                Begun::Nothing => mail.answer(Ok(None)),
                 // The store must know that the run is a lone one, to blame the instance if the host dies (I8).
                 // A step that sent the message would never make room, and takes the blame itself.
-                Settled::Step(holding, _) if holding.held.is_suspect() && holding.alone.is_none() && !mail.nested => {
-                    holding.release().await;
+                Begun::Step(held, _) if held.is_suspect() && alone.is_none() && !mail.nested => {
+                    Holding::new(self.engine.clone(), ticket, held).release().await;
                     let stage = timeout(CLEARING_THE_STAGE, self.engine.stage.clone().write_owned()).await;
                     alone = Some(stage.map_err(|_| {
                         Error::unavailable("the instance must run alone, and this host's other steps have not ended")
                     })?);
                     continue;
                 }
-                Settled::Step(holding, task) => {
-                    self.unfinished = None;
+                Begun::Step(held, task) => {
+                    if mail.purpose != Purpose::Control {
+                        self.engine.mailboxes.adopt(&self.mailbox, held.instance.id);
+                    }
+                    let mut holding = Holding::new(self.engine.clone(), ticket, held);
+                    (holding.alone, self.unfinished) = (alone, None);
                     self.holding = holding.step(&task, mail, &self.mailbox).await;
                     self.last_step = Instant::now();
                 }
@@ -151,13 +156,6 @@ impl Resident {
         }
     }
 
-    fn adopt(&self, holding: Holding, mail: &Mail) -> Holding {
-        if mail.purpose != Purpose::Control {
-            self.engine.mailboxes.adopt(&self.mailbox, holding.held.instance.id);
-        }
-        holding
-    }
-
     /// Lets a waiter have the lock. A command is applied on the way, since the control request that asked for it waits
     /// only a second and might miss every boundary between long steps (I5).
     async fn give_way(&mut self) {
@@ -173,7 +171,7 @@ impl Resident {
     async fn linger(&mut self) {
         let Some(Holding { held, ticket, .. }) = &self.holding else { return };
         let left = self.engine.settings.unload_after.saturating_sub(self.last_step.elapsed());
-        let due = held.instance.due_at(held.progress.run_at);
+        let due = held.due_at();
         // What is due within the clock's uncertainty is waited for rather than left to a daemon.
         let imminent = due.is_some_and(|due| due <= held.clock.latest());
         if (left.is_zero() && !imminent) || self.engine.closing.is_cancelled() {

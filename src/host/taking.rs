@@ -1,10 +1,11 @@
-//! Gets the lock that a request needs, through lapses of the lease and past this host's own holders.
+//! Begins the step that a request needs, through lapses of the host's lease.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use super::{engine::Engine, holding::Holding, locking::Patience, mail::Mail};
+use super::{engine::Engine, holding::Holding, lease::Ticket, mail::Mail};
 use crate::{
-    model::{Attempt, Busy, Code, Creation, Held, LockRequest, Purpose, Result},
+    engine::{self, Begun, Holder, Patience, Taker},
+    model::{Code, Creation, LockRequest, Result},
     settings::OnLocked,
 };
 
@@ -22,15 +23,20 @@ pub(super) enum Occasion {
     Alone,
 }
 
-pub(super) enum Taken {
-    Lock(Holding),
-    /// This host has the lock already, under another of the instance's names or for a command.
-    Here(Busy),
-    /// A control request that has nothing to do.
-    Needless,
-}
-
-pub(super) async fn take(occasion: Occasion, engine: &Arc<Engine>, mail: &Mail) -> Result<Taken> {
+/// Begins under the lock that is `kept` from the last step, or else under a new one.
+pub(super) async fn begin(
+    engine: &Engine,
+    mail: &Mail,
+    kept: Option<Holding>,
+    occasion: Occasion,
+) -> Result<(Ticket, Begun)> {
+    let version_of = |workflow: &str| engine.kinds.get(workflow).map(|kind| kind.version);
+    let workflow = mail.kind.map(|kind| kind.name);
+    let taker = Taker { holder: Holder::Local, workflow, starts: mail.create, version_of: &version_of };
+    let store = &*engine.providers.store;
+    if let Some(Holding { ticket, held, .. }) = kept {
+        return Ok((ticket, engine::begin_next(store, held, &mail.purpose, &taker).await?));
+    }
     let ticket = engine.lease.ticket();
     let creation = mail.kind.filter(|_| mail.create);
     let request = LockRequest {
@@ -47,10 +53,8 @@ pub(super) async fn take(occasion: Occasion, engine: &Arc<Engine>, mail: &Mail) 
     let (mut lapses, mut repeated) = (0, false);
     loop {
         engine.lease.valid().await?;
-        match ask(engine, &request, patience(engine, mail, occasion)).await {
-            Ok(Some(Attempt::Taken(held))) => return Ok(Taken::Lock(Holding::new(engine.clone(), ticket, held))),
-            Ok(Some(Attempt::Busy(busy))) => return Ok(Taken::Here(busy)),
-            Ok(None) => return Ok(Taken::Needless),
+        match engine::begin(store, &request, patience(engine, mail, occasion), &taker).await {
+            Ok(begun) => return Ok((ticket, begun)),
             Err(error) if error.code == Code::LockLost && lapses < LEASE_LAPSES => {
                 lapses += 1;
                 engine.lease.expire();
@@ -60,22 +64,6 @@ pub(super) async fn take(occasion: Occasion, engine: &Arc<Engine>, mail: &Mail) 
             Err(error) => return Err(error),
         }
     }
-}
-
-/// Is busy only if the holder is this host.
-async fn ask(engine: &Engine, request: &LockRequest, patience: Patience) -> Result<Option<Attempt>> {
-    if request.purpose != Purpose::Control {
-        match engine.providers.store.lock(request).await? {
-            Attempt::Busy(busy) if busy.owner != Some(request.owner) => {
-                if patience.on_locked == OnLocked::NoRetry || request.purpose == Purpose::Run {
-                    return Err(busy.into());
-                }
-            }
-            attempt => return Ok(Some(attempt)),
-        }
-    }
-    let held: Option<Box<Held>> = Box::pin(engine.locker.take(request.clone(), patience)).await?;
-    Ok(held.map(Attempt::Taken))
 }
 
 fn patience(engine: &Engine, mail: &Mail, occasion: Occasion) -> Patience {

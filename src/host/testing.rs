@@ -151,7 +151,7 @@ impl TestHost {
         self.command::<W>(at, Action::Resume, None).await
     }
 
-    /// Cancels an instance. If its handler fails, so does this, and the command is withdrawn.
+    /// Cancels an instance. If its handler fails, so does this, and that was the command's last attempt.
     pub async fn cancel<W: Workflow>(&self, at: impl Into<Address>) -> Result<()> {
         self.command::<W>(at, Action::Cancel, None).await
     }

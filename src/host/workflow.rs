@@ -4,7 +4,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use serde::{Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Context, Step, StepError};
+use super::{Context, Step, StepError, finite};
 use crate::model::{Instance, Json, Status, Task};
 
 /// One kind of long-lived work. The implementing type is an instance's state, and its methods are the steps.
@@ -105,7 +105,8 @@ pub(super) fn load<W: Workflow>(instance: &Instance) -> Step<W> {
     if instance.version >= W::VERSION {
         return decode::<W, _>(instance, text);
     }
-    let mut state: Value = decode::<W, _>(instance, text)?;
+    let saved: Value = decode::<W, _>(instance, text)?;
+    let mut state = saved.clone();
     for from in instance.version..W::VERSION {
         state = W::upgrade(from, state).map_err(|error| match error {
             StepError::Reject(failure) | StepError::Fault(failure) => {
@@ -113,6 +114,10 @@ pub(super) fn load<W: Workflow>(instance: &Instance) -> Step<W> {
             }
             retry => retry,
         })?;
+    }
+    // A `Value` rounds what is beyond 64 bits, and the text does not.
+    if state == saved {
+        return decode::<W, _>(instance, text);
     }
     W::deserialize(&state).map_err(|error| unreadable::<W, W>(instance, &error, &state))
 }
@@ -151,5 +156,11 @@ fn keep<W: Workflow>(state: &W, cx: &mut Context) -> Step {
 }
 
 fn encode(what: &str, value: &impl Serialize) -> Step<Json> {
-    Json::of(value).map_err(|error| StepError::fault(&format!("bad-{what}"), format!("the {what} {error}")))
+    let fault = |problem: String| StepError::fault(&format!("bad-{what}"), format!("the {what} {problem}"));
+    let json = Json::of(value).map_err(|error| fault(error.message))?;
+    // serde_json writes NaN and infinity as null, so a text without one needs no second look.
+    if json.text().contains("null") {
+        finite::check(value).map_err(|error| fault(format!("cannot be written as JSON: {error}")))?;
+    }
+    Ok(json)
 }

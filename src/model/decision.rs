@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Code, Command, CommandId, Error, Failure, Held, Json, Purpose, Status, limits::quoted};
+use super::{Action, Code, Command, CommandId, Error, Failure, Held, Json, Progress, Purpose, Status, limits::quoted};
 
 /// A step that the holder of a lock is to run. The first save under the lock completes it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -20,7 +20,17 @@ pub enum Task {
         command: CommandId,
         /// The operator's reason.
         reason: Option<String>,
+        /// The command's earlier attempts.
+        #[serde(default)]
+        retries: u32,
     },
+}
+
+impl Task {
+    /// The command that a cancel is for.
+    pub fn command(&self) -> Option<CommandId> {
+        if let Self::Cancel { command, .. } = self { Some(*command) } else { None }
+    }
 }
 
 /// What the store holds, besides the instance, that bears on a purpose.
@@ -63,9 +73,16 @@ impl Held {
             },
             _ if status.is_finished() => return refuse(Code::Finished),
             (Purpose::Message { .. }, _) if status.is_stopped() => return refuse(Code::Suspended),
+            (Purpose::Message { .. }, _) if self.progress.canceling.is_some() => {
+                return Decision::Refuse(Error::new(Code::Suspended, format!("instance {id} is being canceled")));
+            }
             (Purpose::Message { id }, _) => Task::Message(id.clone()),
             (Purpose::Control, Found { command: Some(command), .. }) => match command.action {
-                Action::Cancel => Task::Cancel { command: command.id, reason: command.reason },
+                Action::Cancel => Task::Cancel {
+                    command: command.id,
+                    reason: command.reason,
+                    retries: command.attempts.saturating_sub(1),
+                },
                 _ => return Decision::Apply(command),
             },
         };
@@ -85,9 +102,11 @@ impl Held {
     /// The timer that is due, or else the unfinished work that may run now.
     pub fn due_task(&self) -> Option<Task> {
         let now = self.clock.earliest();
+        let Progress { run_at, retrying, canceling } = &self.progress;
         match (self.instance.status, self.instance.next_timer()) {
+            _ if canceling.is_some() => None,
             (Status::Active | Status::Idle, Some((name, due))) if due <= now => Some(Task::Timer(name.to_owned())),
-            (Status::Active, _) if self.progress.retries == 0 || self.progress.run_at.is_none_or(|at| at <= now) => {
+            (Status::Active, _) if retrying.count(&Task::Run) == 0 || run_at.is_none_or(|at| at <= now) => {
                 Some(Task::Run)
             }
             _ => None,
@@ -135,7 +154,7 @@ mod tests {
     }
 
     #[test]
-    fn i8_a_cancel_handler_that_keeps_killing_its_host_faults_a_suspended_instance_too() {
+    fn i8_a_cancel_handler_that_keeps_killing_its_host_leaves_a_fault_on_a_suspended_instance_too() {
         let held = held(Status::Suspended, 7);
         let command = Command {
             id: CommandId(1),
@@ -153,7 +172,7 @@ mod tests {
         let decision = held.decide(&Purpose::Control, Found { command: Some(command), reply: None }, Some(1));
         let Decision::Fault(failure) = decision else { panic!("{decision:?}") };
         let faulted = held.prepare_fault(&failure).instance;
-        assert_eq!((faulted.status, faulted.fault.unwrap().code.as_str()), (Status::Faulted, "crash-loop"));
+        assert_eq!((faulted.status, faulted.fault.unwrap().code.as_str()), (Status::Suspended, "crash-loop"));
     }
 
     #[test]
@@ -166,8 +185,7 @@ mod tests {
 
     #[test]
     fn i9_a_fault_without_a_code_is_still_recorded() {
-        let fault = Some(Failure { code: String::new(), message: "no code".into() });
-        let save = held(Status::Active, 0).prepare(Changes { fault, ..Changes::default() }).unwrap();
+        let save = held(Status::Active, 0).prepare_fault(&Failure { code: String::new(), message: "no code".into() });
         assert_eq!(save.instance.fault.unwrap().code, "error");
     }
 }

@@ -24,9 +24,11 @@ pub enum Code {
     Locked,
     /// The lock is no longer held; nothing was written.
     LockLost,
+    /// A save may or may not have been made earlier, and the store can no longer tell.
+    Unknown,
     /// The instance's command is being delivered and cannot be replaced.
     Busy,
-    /// The instance is suspended or faulted.
+    /// The instance is suspended, faulted or being canceled.
     Suspended,
     /// The instance has finished.
     Finished,
@@ -58,6 +60,7 @@ impl Code {
             Self::NotFound => 404,
             Self::Locked
             | Self::LockLost
+            | Self::Unknown
             | Self::Busy
             | Self::Suspended
             | Self::Finished
@@ -104,6 +107,11 @@ impl Error {
     /// Whether the same call may work later without anybody's help.
     pub fn is_transient(&self) -> bool {
         self.code == Code::Unavailable
+    }
+
+    /// Whether a write failed for what was in it, and so would fail again.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self.code, Code::TooLarge | Code::KeyTaken | Code::Invalid)
     }
 
     /// Puts the place of the mistake before the message.

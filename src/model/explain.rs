@@ -114,11 +114,14 @@ impl Detail {
     fn instance_waits(&self, daemons: &[DaemonInfo]) -> String {
         let instance = &self.instance;
         let reason = instance.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+        let fault = instance.fault.as_ref().map(|fault| format!(" ({}: {})", fault.code, fault.message));
         match (instance.status, &self.lock, &self.wake) {
             (status, ..) if status.is_finished() => format!("is {status}{reason} and waits for nothing"),
-            (Status::Suspended, ..) => format!("is suspended{reason} and waits for an operator to resume it"),
+            (Status::Suspended, ..) => {
+                let fault = fault.map(|fault| format!(", has faulted{fault},")).unwrap_or_default();
+                format!("is suspended{reason}{fault} and waits for an operator to resume it")
+            }
             (Status::Faulted, ..) => {
-                let fault = instance.fault.as_ref().map(|fault| format!(" ({}: {})", fault.code, fault.message));
                 format!("is faulted{} and waits for an operator to resume it", fault.unwrap_or_default())
             }
             (status, Some(lock), _) if lock.live => {

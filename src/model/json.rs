@@ -64,11 +64,14 @@ pub(crate) struct Verbatim<'a> {
     state: Option<&'a RawValue>,
     #[serde(borrow, alias = "replies")]
     reply: Option<&'a RawValue>,
+    /// Its text is cut to size, not refused.
+    #[serde(borrow)]
+    fault: Option<&'a RawValue>,
 }
 
 #[cfg(feature = "cli")]
 impl Verbatim<'_> {
     pub(crate) fn len(&self) -> usize {
-        [self.state, self.reply].iter().flatten().map(|raw| raw.get().len()).sum()
+        [self.state, self.reply, self.fault].iter().flatten().map(|raw| raw.get().len()).sum()
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{
-    Clock, Code, Error, Failure, Fence, Instance, InstanceId, LockId, NewInstance, OwnerId, Result, Service, Task,
+    Clock, Code, Error, Fence, Instance, InstanceId, LockId, NewInstance, OwnerId, Progress, Result, Service, Task,
     Timestamp,
     limits::{check_name, quoted},
 };
@@ -203,17 +203,6 @@ impl From<Busy> for Error {
     }
 }
 
-/// How an instance's timers and unfinished work are getting on.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Progress {
-    /// From when its unfinished work may run.
-    pub run_at: Option<Timestamp>,
-    /// How many steps in a row have asked to be tried again (I9).
-    pub retries: u32,
-    /// What the last of them said.
-    pub failure: Option<Failure>,
-}
-
 /// A lock and the instance under it, as of the grant or the last save.
 #[derive(Debug, Clone)]
 pub struct Held {
@@ -221,7 +210,7 @@ pub struct Held {
     pub lock: LockId,
     /// The fence that the next save must name.
     pub fence: Fence,
-    /// Whether this is the first lock on an instance that a lock request created.
+    /// Whether a lock request created the instance, and no step of it has succeeded yet.
     pub created: bool,
     /// The instance, with its state.
     pub instance: Instance,
@@ -238,6 +227,19 @@ pub struct Held {
 }
 
 impl Held {
+    /// When the instance next has something to do.
+    pub fn due_at(&self) -> Option<Timestamp> {
+        self.progress.due_at(&self.instance)
+    }
+
+    /// How many times in a row the step at hand has asked to be tried again.
+    pub fn retries(&self) -> u32 {
+        match &self.task {
+            Some(Task::Cancel { retries, .. }) => *retries,
+            task => task.as_ref().map_or(0, |task| self.progress.retrying.count(task)),
+        }
+    }
+
     /// Whether the instance's steps must run with no other beside them (I8).
     pub fn is_suspect(&self) -> bool {
         is_suspect(self.crashes)

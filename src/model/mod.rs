@@ -22,7 +22,9 @@ mod json;
 pub mod limits;
 mod lock;
 mod page;
+mod progress;
 mod property;
+mod repeat;
 mod save;
 #[cfg(feature = "cli")]
 mod schemas;
@@ -32,6 +34,7 @@ mod status;
 mod stored_filter;
 mod time;
 mod token;
+mod transition;
 
 pub(crate) use blank::visible_name;
 pub use bulk::{Bulk, BulkPlan, BulkState, NewBulk, Rate};
@@ -53,10 +56,12 @@ pub use instance::{Fault, Instance, NewInstance, Properties, Reply};
 pub use json::Json;
 #[cfg(feature = "cli")]
 pub(crate) use json::Verbatim;
-pub use lock::{Attempt, Busy, Creation, Held, LockRequest, Owner, Progress, Purpose, Renewal, Target, Waiting};
+pub use lock::{Attempt, Busy, Creation, Held, LockRequest, Owner, Purpose, Renewal, Target, Waiting};
 pub use page::{Cursor, Page, PageRequest};
+pub use progress::{Progress, Retrying};
 pub use property::{Property, PropertyValue};
-pub use save::{Changes, Save, SaveId, Saved};
+pub use repeat::{RecentSaves, SaveId, SaveKey};
+pub use save::{Changes, Save, Saved, StepOutcome};
 pub use service::{KnownService, Service, VirtualPath, site_key};
 pub use signal::{Signal, Topic};
 pub use status::{Action, Status};

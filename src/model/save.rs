@@ -5,9 +5,22 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{
-    Action, Clock, Code, Command, CommandId, Error, Failure, Fault, Fence, Held, Instance, Json, LockId, Progress,
-    Property, Reply, Result, Status, Task, Timestamp, When, doubling_backoff, instance::distinct,
+    Action, Clock, Code, Command, CommandId, Error, Failure, Fence, Held, Instance, Json, LockId, Progress, Property,
+    Reply, Result, SaveId, SaveKey, Status, Task, Timestamp, When, doubling_backoff, instance::distinct,
 };
+
+/// How a step ended. Only `Changes` changes the state (I9).
+#[derive(Debug, Clone, PartialEq)]
+pub enum StepOutcome {
+    /// It succeeded.
+    Changes(Changes),
+    /// It refuses a message or a cancel. A timer or unfinished work has nobody to tell, so there it is a fault.
+    Reject(Failure),
+    /// It may work later.
+    Retry(Failure),
+    /// It stops the instance until an operator has looked at it.
+    Fault(Failure),
+}
 
 /// What a step changes. Whatever is left out keeps its value.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -31,29 +44,6 @@ pub struct Changes {
     /// The answer to the message, remembered if the message has an id.
     #[serde(deserialize_with = "Json::present")]
     pub reply: Option<Json>,
-    /// Faults the instance. Nothing else is written.
-    pub fault: Option<Failure>,
-    /// Has the timer or unfinished work tried again later. Nothing else is written.
-    pub retry: Option<Failure>,
-    /// Keeps the lock after the save.
-    pub keep_lock: bool,
-}
-
-/// Tells the repeat of a save from another save that names the same fence (I1).
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct SaveId(pub u64);
-
-impl SaveId {
-    /// For a save that is built once and repeated as it is.
-    pub fn generate() -> Self {
-        Self(fastrand::u64(..))
-    }
-
-    /// For a save that is repeated by sending the same request again.
-    pub fn of_request(lock: LockId, body: &[u8]) -> Self {
-        let (high, low) = lock.0.as_u64_pair();
-        Self(xxhash_rust::xxh3::xxh3_64_with_seed(body, high ^ low))
-    }
 }
 
 /// One atomic write under a lock.
@@ -69,6 +59,8 @@ pub struct Save {
     pub instance: Instance,
     /// How its timers and unfinished work are getting on.
     pub progress: Progress,
+    /// Whether no step of the instance has succeeded yet, this one included.
+    pub unstarted: bool,
     /// Whether the keys differ from the stored ones.
     pub keys_changed: bool,
     /// Whether the properties differ from the stored ones.
@@ -93,23 +85,25 @@ pub struct Saved {
 }
 
 impl Held {
-    /// The save that ends the step named by [`Held::task`] with these changes (I2, I4, I7, I9).
+    /// The save that ends the step named by [`Held::task`] in this way, if there is anything to save (I9).
+    pub fn conclude(&self, outcome: StepOutcome) -> Result<Option<Save>> {
+        self.check_running()?;
+        Ok(match (outcome, &self.task) {
+            (StepOutcome::Changes(changes), _) => Some(self.prepare(changes)?),
+            (StepOutcome::Reject(_) | StepOutcome::Retry(_), Some(Task::Message(_))) => None,
+            // The command's own attempts bring it back, and the instance stays closed to other steps until then.
+            (StepOutcome::Retry(_), Some(Task::Cancel { .. })) => None,
+            (StepOutcome::Reject(_), Some(Task::Cancel { .. })) => Some(self.unchanged()),
+            (StepOutcome::Retry(failure), _) => Some(self.prepare_retry(&failure)?),
+            (StepOutcome::Reject(failure) | StepOutcome::Fault(failure), _) => Some(self.prepare_fault(&failure)),
+        })
+    }
+
+    /// The save that ends the step with these changes, and releases the lock (I2, I4, I7).
     pub fn prepare(&self, changes: Changes) -> Result<Save> {
+        self.check_running()?;
         let mut save = self.unchanged();
-        save.keep_lock = changes.keep_lock;
-        let (id, status, now) = (self.instance.id, self.instance.status, self.clock.latest());
-        let canceling = matches!(self.task, Some(Task::Cancel { .. }));
-        if status.is_finished() || (status.is_stopped() && !canceling) {
-            let code = if status.is_finished() { Code::Finished } else { Code::Suspended };
-            return Err(Error::new(code, format!("instance {id} is {status}")));
-        }
-        if let Some(failure) = &changes.fault {
-            save.fault(failure, now);
-        } else if let Some(failure) = &changes.retry {
-            save.retry(self.task.as_ref(), failure, now)?;
-        } else {
-            self.succeed(&mut save, changes, now)?;
-        }
+        self.succeed(&mut save, changes, self.clock.latest())?;
         save.instance.check()?;
         save.reply.iter().try_for_each(Reply::check)?;
         Ok(save)
@@ -122,31 +116,52 @@ impl Held {
         save
     }
 
-    /// The save that faults an instance without running it, and releases the lock (I8).
+    /// The save that faults an instance, and releases the lock.
     pub fn prepare_fault(&self, failure: &Failure) -> Save {
         let mut save = self.unchanged();
-        save.fault(failure, self.clock.latest());
+        save.instance.fault_with(failure, self.clock.latest());
         save
     }
 
     /// Catches up with a save that the store has taken.
-    pub fn advance(&mut self, save: &Save, saved: Saved) {
-        let state = save.instance.state.clone().or(self.instance.state.take());
-        self.instance = Instance { state, updated_at: saved.clock.earliest(), ..save.instance.clone() };
-        self.progress = save.progress.clone();
-        (self.fence, self.clock) = (saved.fence, saved.clock);
-        (self.created, self.crashes, self.task) = (false, 0, None);
+    pub fn advance(&mut self, save: Save, saved: Saved) {
+        let state = save.instance.state.or(self.instance.state.take());
+        self.instance = Instance { state, updated_at: saved.clock.earliest(), ..save.instance };
+        (self.progress, self.fence, self.clock) = (save.progress, saved.fence, saved.clock);
+        (self.created, self.crashes, self.task) = (save.unstarted, 0, None);
+    }
+
+    fn check_running(&self) -> Result<()> {
+        let (id, status) = (self.instance.id, self.instance.status);
+        let code = match self.task {
+            _ if status.is_finished() => Code::Finished,
+            Some(Task::Cancel { .. }) => return Ok(()),
+            _ if status.is_stopped() => Code::Suspended,
+            _ => return Ok(()),
+        };
+        Err(Error::new(code, format!("instance {id} is {status}")))
+    }
+
+    fn prepare_retry(&self, failure: &Failure) -> Result<Save> {
+        let (mut save, task) = (self.unchanged(), self.task.as_ref().unwrap_or(&Task::Run));
+        let again = When::After(doubling_backoff(self.progress.retrying.count(task))).resolve(self.clock.latest())?;
+        match task {
+            Task::Timer(name) => _ = save.instance.timers.insert(name.clone(), again),
+            _ if self.instance.status == Status::Active => save.progress.run_at = Some(again),
+            _ => return Err(Error::invalid("there is no step to retry; release the lock instead")),
+        }
+        save.progress.retrying.add(task, Failure::new(&failure.code, &failure.message));
+        Ok(save)
     }
 
     fn unchanged(&self) -> Save {
-        let progress =
-            if self.progress.retries > 0 { self.progress.clone() } else { Progress { failure: None, ..self.progress } };
         Save {
             id: SaveId::generate(),
             lock: self.lock,
             fence: self.fence,
             instance: Instance { state: None, ..self.instance.clone() },
-            progress,
+            progress: Progress { canceling: None, ..self.progress.clone() },
+            unstarted: self.created,
             keys_changed: false,
             properties_changed: false,
             reply: None,
@@ -156,11 +171,14 @@ impl Held {
     }
 
     fn succeed(&self, save: &mut Save, changes: Changes, now: Timestamp) -> Result<()> {
-        let instance = &mut save.instance;
+        let (instance, retrying) = (&mut save.instance, &mut save.progress.retrying);
+        save.unstarted = false;
         if let Some(Task::Timer(name)) = &self.task {
             instance.timers.remove(name);
+            retrying.forget_timer(name);
         }
         for (name, when) in changes.timers {
+            retrying.forget_timer(&name);
             match when {
                 Some(when) => instance.timers.insert(name, when.resolve(now)?),
                 None => instance.timers.remove(&name),
@@ -185,7 +203,7 @@ impl Held {
         save.properties_changed = instance.properties != self.instance.properties;
 
         match &self.task {
-            Some(Task::Cancel { command, reason }) => save.act(*command, Action::Cancel, reason.clone()),
+            Some(Task::Cancel { command, reason, .. }) => save.act(*command, Action::Cancel, reason.clone()),
             _ if changes.status.is_some_and(Status::is_stopped) => {
                 return Err(Error::invalid(
                     "a save cannot set the status to suspended or faulted; give a fault instead",
@@ -193,14 +211,11 @@ impl Held {
             }
             _ => save.enter(changes.status.unwrap_or(self.instance.status)),
         }
-        match &self.task {
-            Some(Task::Message(Some(id))) => {
-                save.reply = Some(Reply { message_id: id.clone(), reply: changes.reply.unwrap_or_else(Json::null) });
-            }
-            Some(Task::Timer(_) | Task::Run) => {
-                save.progress = Progress { run_at: save.progress.run_at, ..Progress::default() }
-            }
-            _ => {}
+        if let Some(Task::Message(Some(id))) = &self.task {
+            save.reply = Some(Reply { message_id: id.clone(), reply: changes.reply.unwrap_or_else(Json::null) });
+        }
+        if matches!(self.task, Some(Task::Run) | None) || save.instance.status != Status::Active {
+            save.progress.retrying.forget_run();
         }
         // The time stays put from step to step, so that the store need not move the instance in its indexes.
         save.progress.run_at =
@@ -212,20 +227,17 @@ impl Held {
 impl Save {
     /// When the instance next has something to do.
     pub fn due_at(&self) -> Option<Timestamp> {
-        self.instance.due_at(self.progress.run_at)
+        self.progress.due_at(&self.instance)
+    }
+
+    /// What names it, in this and every repeat.
+    pub fn key(&self) -> SaveKey {
+        SaveKey { instance: self.instance.id, lock: self.lock, fence: self.fence, id: self.id }
     }
 
     fn enter(&mut self, status: Status) {
-        let instance = &mut self.instance;
-        instance.resumes_as = match status.is_stopped() {
-            true if instance.status.is_running() => Some(instance.status),
-            true => instance.resumes_as,
-            false => None,
-        };
-        instance.status = status;
+        self.instance.enter(status);
         if status.is_finished() {
-            instance.timers.clear();
-            instance.waiting_for.clear();
             self.progress = Progress::default();
         }
     }
@@ -242,25 +254,5 @@ impl Save {
             Action::Resume => {}
             Action::Suspend | Action::Cancel | Action::Terminate => self.instance.reason = reason,
         }
-    }
-
-    fn fault(&mut self, failure: &Failure, now: Timestamp) {
-        let Failure { code, message } = Failure::new(&failure.code, &failure.message);
-        self.instance.fault = Some(Fault { code, message, at: chrono::SubsecRound::trunc_subsecs(now, 6) });
-        self.enter(Status::Faulted);
-    }
-
-    fn retry(&mut self, task: Option<&Task>, failure: &Failure, now: Timestamp) -> Result<()> {
-        let again = When::After(doubling_backoff(self.progress.retries)).resolve(now)?;
-        match task {
-            Some(Task::Timer(name)) => _ = self.instance.timers.insert(name.clone(), again),
-            Some(Task::Run) | None if self.instance.status == Status::Active => self.progress.run_at = Some(again),
-            _ => {
-                return Err(Error::invalid("only a timer or unfinished work can be retried; release the lock instead"));
-            }
-        }
-        self.progress.retries = self.progress.retries.saturating_add(1);
-        self.progress.failure = Some(Failure::new(&failure.code, &failure.message));
-        Ok(())
     }
 }

@@ -70,9 +70,9 @@ impl Status {
     pub fn after(self, action: Action, resumes_as: Option<Self>) -> Option<Self> {
         Some(match action {
             _ if self.is_finished() => return None,
-            Action::Suspend if self.is_running() => Self::Suspended,
+            Action::Suspend => Self::Suspended,
             Action::Resume if self.is_stopped() => resumes_as.unwrap_or(Self::Idle),
-            Action::Suspend | Action::Resume => self,
+            Action::Resume => self,
             Action::Cancel => Self::Canceled,
             Action::Terminate => Self::Terminated,
         })
@@ -140,7 +140,7 @@ mod tests {
             (Active, [Suspended, Active, Canceled, Terminated]),
             (Idle, [Suspended, Idle, Canceled, Terminated]),
             (Suspended, [Suspended, Active, Canceled, Terminated]),
-            (Faulted, [Faulted, Active, Canceled, Terminated]),
+            (Faulted, [Suspended, Active, Canceled, Terminated]),
         ] {
             assert_eq!(
                 [Suspend, Resume, Cancel, Terminate].map(|action| from.after(action, Some(Active))),

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use tokio::sync::broadcast;
 
 use crate::model::{
-    Attempt, Found, Held, InstanceId, LockId, LockRequest, Owner, OwnerId, Purpose, Renewal, Result, Save, SaveId,
-    Saved, Signal, Task, Topic,
+    Attempt, Clock, Fence, Found, Held, InstanceId, LockId, LockRequest, Owner, OwnerId, Purpose, RecentSaves, Renewal,
+    Result, Save, SaveKey, Saved, Signal, Task, Topic,
 };
 
 /// Leases, locks and saves. Every operation is safe to repeat.
@@ -36,22 +36,45 @@ pub trait Store: Send + Sync {
     async fn find(&self, instance: InstanceId, purpose: &Purpose) -> Result<Found>;
 
     /// Records what a lock was granted for, for a holder that does not keep its [`Held`] in memory.
-    async fn assign(&self, lock: LockId, task: &Task) -> Result<()>;
+    ///
+    /// A cancel also becomes the instance's [`Progress::canceling`](crate::model::Progress::canceling), and the instance
+    /// is not woken until its next save. False, with nothing written, if the lock or that command has gone.
+    async fn assign(&self, lock: LockId, task: &Task) -> Result<bool>;
 
     /// Reads back what a lock holds, without the state. `None` once it is released or lost.
     async fn held(&self, lock: LockId) -> Result<Option<Held>>;
 
     /// Writes durably, and releases the lock unless it is kept (I1, I4).
     ///
-    /// Fails with `lock-lost` or `key-taken`, and then writes nothing. The repeat of a save that committed succeeds.
-    async fn save(&self, save: &Save) -> Result<Saved>;
+    /// `None` if the lock or the fence is not current. Then, and after `key-taken`, nothing is written.
+    async fn write(&self, save: &Save) -> Result<Option<Saved>>;
 
-    /// Whether this save is among the instance's last 16.
-    async fn was_saved(&self, instance: InstanceId, save: SaveId) -> Result<bool>;
+    /// What is remembered of an instance's saves and of one of its locks. All that it tells of is durable.
+    async fn recent_saves(&self, instance: InstanceId, lock: LockId) -> Result<RecentSaves>;
 
     /// Releases a lock without saving. A lock that is not held is no error.
+    ///
+    /// An instance that a lock request created, and that has never been saved, is deleted.
     async fn release(&self, lock: LockId) -> Result<()>;
 
     /// Subscribes to hints that shorten waits. A store that has none may return a receiver that stays silent.
     fn signals(&self, topic: Topic) -> broadcast::Receiver<Signal>;
+}
+
+impl dyn Store + '_ {
+    /// [`Store::write`], safe to repeat. It fails with `lock-lost` only if the save has never been made.
+    pub async fn save(&self, save: &Save) -> Result<Saved> {
+        match self.write(save).await? {
+            Some(saved) => Ok(saved),
+            None => self.repeat(save.key()).await,
+        }
+    }
+
+    /// The answer to a save whose lock or fence is no longer current: see [`SaveKey::outcome`].
+    pub async fn repeat(&self, key: SaveKey) -> Result<Saved> {
+        let asked = std::time::Instant::now();
+        let recent = self.recent_saves(key.instance, key.lock).await?;
+        key.outcome(&recent)?;
+        Ok(Saved { fence: Fence(key.fence.0.saturating_add(1)), wanted: false, clock: Clock::new(recent.now, asked) })
+    }
 }

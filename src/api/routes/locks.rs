@@ -1,8 +1,8 @@
-//! Taking and releasing locks. The daemon remembers nothing between a host's calls, so any daemon can take the next.
+//! Beginning a step. The daemon remembers nothing between a host's calls, so any daemon can take the next.
 
 use std::time::{Duration, Instant};
 
-use axum::{extract::State, http::StatusCode};
+use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -14,12 +14,11 @@ use crate::{
         params::{Id, NoParams},
         refusal::{Answer, Limit},
     },
-    host::locking::{Grant, Locker, Patience},
+    engine::{self, Begun, Holder, Patience, Taker},
     model::{
-        Code, Creation, Error, Fence, Held, Instance, InstanceId, Json, LockId, LockRequest, OwnerId, Purpose, Result,
-        Service, Target, Task, VirtualPath, limits::quoted, parse_duration,
+        Code, Creation, Error, Fence, Instance, InstanceId, Json, LockId, LockRequest, OwnerId, Purpose, Result,
+        Service, Target, Task, VirtualPath, parse_duration,
     },
-    provider::Providers,
     settings::OnLocked,
 };
 
@@ -139,29 +138,34 @@ enum Granted {
 #[derive(Serialize, ToSchema)]
 struct Locked {
     fence: Fence,
-    /// Whether a lock request created the instance and nothing has been saved yet.
+    /// Whether a lock request created the instance and no step of it has succeeded yet.
     created: bool,
     /// Present if the instance is suspected of taking down its host: run no other step beside this one.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     alone: bool,
+    /// How many times in a row this timer, this work or this cancel has been tried in vain.
+    retries: u32,
     instance: Instance,
 }
 
-impl From<Grant> for Granted {
-    fn from(grant: Grant) -> Self {
-        let (held, task) = match grant {
-            Grant::Step(held, task) => (held, task),
-            Grant::Replay(reply) => return Self::Replay { reply },
-            Grant::Nothing => return Self::Nothing,
+impl TryFrom<Begun> for Granted {
+    type Error = Error;
+
+    fn try_from(begun: Begun) -> Result<Self> {
+        let (held, task) = match begun {
+            Begun::Step(held, task) => (held, task),
+            Begun::Replay(reply) => return Ok(Self::Replay { reply }),
+            Begun::Nothing => return Ok(Self::Nothing),
+            Begun::Busy(busy) => return Err(busy.into()),
         };
-        let locked =
-            Locked { fence: held.fence, created: held.created, alone: held.is_suspect(), instance: held.instance };
-        match task {
+        let (fence, created, alone, retries) = (held.fence, held.created, held.is_suspect(), held.retries());
+        let locked = Locked { fence, created, alone, retries, instance: held.instance };
+        Ok(match task {
             Task::Message(_) => Self::Message(locked),
             Task::Timer(timer) => Self::Timer { timer, locked },
             Task::Run => Self::Run(locked),
             Task::Cancel { reason, .. } => Self::Cancel { reason, locked },
-        }
+        })
     }
 }
 
@@ -177,79 +181,36 @@ pub(super) async fn take_lock(
     Id(lock): Id<LockId>,
     Sent(body, _): Sent<LockBody>,
 ) -> Answer {
-    let (providers, request) = (shared.providers()?, body.request(lock)?);
-    let (purpose, started) = (request.purpose.clone(), Instant::now());
-    let taken = wait_for(&shared, &providers, request, body.patience(&shared)?).await;
-    match &taken {
-        Ok(Some(_)) => shared.metrics().lock_wait("granted", started.elapsed()),
-        Err(refusal) if refusal.error.code == Code::Locked => shared.metrics().lock_wait("locked", started.elapsed()),
-        _ => {}
-    }
-    let grant = match taken? {
-        Some(held) => settle(&providers, held, &purpose, &body).await?,
-        None => Grant::Nothing,
-    };
-    reply(&shared, &Granted::from(grant))
-}
-
-async fn wait_for(
-    shared: &Shared,
-    providers: &Providers,
-    request: LockRequest,
-    mut patience: Patience,
-) -> Answer<Option<Box<Held>>> {
+    let (store, request, mut patience) = (shared.providers()?.store, body.request(lock)?, body.patience(&shared)?);
     let place = (patience.on_locked != OnLocked::NoRetry).then(|| shared.waiters().try_acquire());
     let crowded = matches!(place, Some(Err(_)));
     if crowded {
         patience.on_locked = OnLocked::NoRetry;
     }
-    let locker = Locker::new(providers.store.clone());
-    let stopped = async {
-        shared.stopping().cancelled().await;
-        // A lock that is free is granted in this time; only a wait is cut short.
-        tokio::time::sleep(Duration::from_millis(500)).await;
-    };
-    tokio::select! {
+    let version_of = |_: &str| Some(body.version.unwrap_or(u32::MAX));
+    let (workflow, starts) = (body.workflow.as_deref(), body.create.is_some());
+    let taker = Taker { holder: Holder::Remote, workflow, starts, version_of: &version_of };
+    let started = Instant::now();
+    let begun = tokio::select! {
         biased;
-        taken = locker.take(request, patience) => taken.map_err(|error| match error.code {
-            Code::Locked if crowded => {
-                Limit::Waiters.refuse(Code::Locked, format!("{error}, and {WAITERS} lock requests are waiting already"))
-            }
-            _ => error.into(),
-        }),
-        () = stopped => Err(Error::unavailable("the daemon is shutting down; send the same request again").into()),
+        begun = engine::begin(&*store, &request, patience, &taker) => begun?,
+        error = stopped(&shared) => return Err(error.into()),
+    };
+    let outcome = if matches!(begun, Begun::Busy(_)) { "locked" } else { "granted" };
+    shared.metrics().lock_wait(outcome, started.elapsed());
+    match Granted::try_from(begun) {
+        Ok(granted) => reply(&shared, &granted),
+        Err(error) if crowded => {
+            Err(Limit::Waiters
+                .refuse(Code::Locked, format!("{error}, and {WAITERS} lock requests are waiting already")))
+        }
+        Err(error) => Err(error.into()),
     }
 }
 
-async fn settle(providers: &Providers, held: Box<Held>, purpose: &Purpose, body: &LockBody) -> Result<Grant> {
-    let (store, recorded) = (&providers.store, held.task.clone());
-    if let Some(workflow) = body.workflow.as_ref().filter(|&workflow| *workflow != held.instance.workflow) {
-        store.release(held.lock).await?;
-        let id = held.instance.id;
-        return Err(Error::new(Code::NotFound, format!("instance {id} is not one of {}", quoted(workflow))));
-    }
-    // Deciding again could give another task, say a timer that has fallen due since, while the host runs the first.
-    if let Some(task) = recorded.clone().filter(|task| !matches!(task, Task::Message(_))) {
-        return Ok(Grant::Step(held, task));
-    }
-    let grant = Locker::new(store.clone()).settle(held, purpose, Some(body.version.unwrap_or(u32::MAX))).await?;
-    if let Grant::Step(held, task) = &grant
-        && recorded.as_ref() != Some(task)
-    {
-        store.assign(held.lock, task).await?;
-    }
-    Ok(grant)
-}
-
-/// Releases a lock without saving. A lock that is not held is no error.
-#[utoipa::path(delete, path = "/v1/locks/{lock}", tag = "hosts", params(("lock" = LockId, Path)), responses(
-    (status = 204, description = "The lock is not held."),
-))]
-pub(super) async fn release_lock(
-    State(shared): State<Shared>,
-    _: NoParams,
-    Id(lock): Id<LockId>,
-) -> Answer<StatusCode> {
-    shared.providers()?.store.release(lock).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn stopped(shared: &Shared) -> Error {
+    shared.stopping().cancelled().await;
+    // A lock that is free is granted in this time; only a wait is cut short.
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    Error::unavailable("the daemon is shutting down; send the same request again")
 }

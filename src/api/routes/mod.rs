@@ -45,7 +45,7 @@ pub(super) fn all(shared: &Shared) -> Router<Shared> {
         (Host, routes!(owners::renew_owner)),
         (Host, routes!(owners::remove_owner)),
         (Host, routes!(locks::take_lock)),
-        (Host, routes!(locks::release_lock)),
+        (Host, routes!(saves::release_lock)),
         (Host, routes!(saves::save)),
     ];
     let all = guarded.into_iter().fold(open, |all, (access, route)| all.routes(access.guard(shared, route)));

@@ -1,9 +1,9 @@
-//! Saving the result of a step.
+//! Ending a step: with a save, or by releasing its lock.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
-use axum::extract::State;
-use serde::{Deserialize, Serialize};
+use axum::{extract::State, http::StatusCode};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use utoipa::ToSchema;
 
 use crate::{
@@ -11,10 +11,14 @@ use crate::{
         Shared,
         body::Sent,
         params::{Id, NoParams},
-        refusal::Answer,
+        refusal::{Answer, Refusal},
     },
-    host::locking::Locker,
-    model::{Changes, Code, Error, Failure, Fence, InstanceId, Json, LockId, SaveId, Status, When},
+    engine::{self, Committed, Committer, Holder},
+    model::{
+        Changes, Error, Failure, Fence, Held, InstanceId, Json, LockId, Result, SaveId, SaveKey, Saved, Status,
+        StepOutcome, Task, When,
+    },
+    provider::Store,
 };
 
 /// What a step changed. A field that is left out keeps its value.
@@ -47,8 +51,10 @@ pub(super) struct SaveBody {
     reply: Option<Json>,
     /// Faults the instance. Nothing else is written.
     fault: Option<FailureBody>,
-    /// Has the timer or unfinished work tried again later. Nothing else is written.
+    /// Has the timer, unfinished work or cancel tried again later. Nothing else is written.
     retry: Option<FailureBody>,
+    /// Refuses the message or the cancel, and leaves the instance as it was.
+    reject: Option<FailureBody>,
     /// Keeps the lock after the save.
     keep_lock: Option<bool>,
 }
@@ -58,31 +64,58 @@ pub(super) struct SaveBody {
 #[serde(deny_unknown_fields)]
 struct FailureBody {
     /// A short name for the kind of failure, to filter and group by.
-    code: String,
+    #[schema(value_type = String)]
+    code: AnyText,
     /// What happened.
-    message: Option<String>,
+    #[schema(value_type = Option<String>)]
+    message: Option<AnyText>,
 }
 
 impl From<FailureBody> for Failure {
     fn from(FailureBody { code, message }: FailureBody) -> Self {
-        Self { code, message: message.unwrap_or_default() }
+        Self { code: code.0, message: message.map(|message| message.0).unwrap_or_default() }
     }
 }
 
-impl From<SaveBody> for Changes {
+/// A string that may be ill-formed, as when a host cuts an error's text in the middle of a surrogate pair.
+struct AnyText(String);
+
+impl<'de> Deserialize<'de> for AnyText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+
+        impl de::Visitor<'_> for Visitor {
+            type Value = AnyText;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<AnyText, E> {
+                Ok(AnyText(String::from_utf8_lossy(bytes).into_owned()))
+            }
+        }
+
+        deserializer.deserialize_bytes(Visitor)
+    }
+}
+
+impl From<SaveBody> for StepOutcome {
     fn from(body: SaveBody) -> Self {
-        Self {
-            status: body.status,
-            version: body.version,
-            state: body.state,
-            timers: body.timers.unwrap_or_default(),
-            properties: body.properties.unwrap_or_default(),
-            keys: body.keys,
-            waiting_for: body.waiting_for,
-            reply: body.reply,
-            fault: body.fault.map(Failure::from),
-            retry: body.retry.map(Failure::from),
-            keep_lock: body.keep_lock.unwrap_or_default(),
+        match body {
+            SaveBody { fault: Some(failure), .. } => Self::Fault(failure.into()),
+            SaveBody { retry: Some(failure), .. } => Self::Retry(failure.into()),
+            SaveBody { reject: Some(failure), .. } => Self::Reject(failure.into()),
+            body => Self::Changes(Changes {
+                status: body.status,
+                version: body.version,
+                state: body.state,
+                timers: body.timers.unwrap_or_default(),
+                properties: body.properties.unwrap_or_default(),
+                keys: body.keys,
+                waiting_for: body.waiting_for,
+                reply: body.reply,
+            }),
         }
     }
 }
@@ -106,23 +139,73 @@ pub(super) async fn save(
     State(shared): State<Shared>,
     _: NoParams,
     Id(lock): Id<LockId>,
-    Sent(body, buffer): Sent<SaveBody>,
+    sent: Result<Sent<SaveBody>, Refusal>,
 ) -> Answer<axum::Json<SaveReceipt>> {
-    let store = shared.providers()?.store;
-    let (id, instance, fence) = (SaveId::of_request(lock, buffer.as_ref()), body.instance, body.fence);
-    let receipt = match store.held(lock).await?.filter(|held| held.instance.id == instance && held.fence == fence) {
-        Some(held) => {
-            let mut save = held.prepare(body.into())?;
-            save.id = id;
-            let saved = Locker::new(store).save(&save).await?;
-            SaveReceipt { fence: saved.fence, wanted: saved.wanted && save.keep_lock }
-        }
-        None if store.was_saved(instance, id).await? => SaveReceipt { fence: Fence(fence.0 + 1), wanted: false },
-        None => {
-            let message =
-                format!("lock {lock} does not hold instance {instance} at fence {fence}; this request was not saved");
-            return Err(Error::new(Code::LockLost, message).into());
-        }
+    let store = &*shared.providers()?.store;
+    let Sent(body, buffer) = match sent {
+        Ok(sent) => sent,
+        Err(refusal) => return Err(unreadable(store, lock, refusal).await?),
     };
-    Ok(axum::Json(receipt))
+    let (instance, fence, keep) = (body.instance, body.fence, body.keep_lock.unwrap_or_default());
+    let id = SaveId::of_request(lock, fence, buffer.as_ref());
+    let Some(mut held) = store.held(lock).await?.filter(|held| held.instance.id == instance && held.fence == fence)
+    else {
+        let Saved { fence, wanted, .. } = store.repeat(SaveKey { instance, lock, fence, id }).await?;
+        return Ok(axum::Json(SaveReceipt { fence, wanted }));
+    };
+    match commit(store, &mut held, Ok(body.into()), id, keep).await? {
+        Committed { refusal: Some(error), .. } => Err(faulted(error).into()),
+        Committed { wanted, .. } => Ok(axum::Json(SaveReceipt { fence: held.fence, wanted })),
+    }
+}
+
+/// A body that cannot be read ends its step as any other refused save does.
+async fn unreadable(store: &dyn Store, lock: LockId, mut refusal: Refusal) -> Result<Refusal> {
+    if refusal.is_final()
+        && let Some(mut held) = store.held(lock).await?
+    {
+        match commit(store, &mut held, Err(refusal.error.clone()), SaveId::generate(), false).await {
+            Ok(_) => refusal.error = faulted(refusal.error),
+            Err(error) if error.is_transient() => return Err(error),
+            Err(_) => {}
+        }
+    }
+    Ok(refusal)
+}
+
+fn faulted(refusal: Error) -> Error {
+    Error::new(refusal.code, format!("{refusal}; the instance is now faulted"))
+}
+
+/// Releases a lock without saving, which rejects a message or a cancel. A lock that is not held is no error.
+#[utoipa::path(delete, path = "/v1/locks/{lock}", tag = "hosts", params(("lock" = LockId, Path)), responses(
+    (status = 204, description = "The lock is not held."),
+))]
+pub(super) async fn release_lock(
+    State(shared): State<Shared>,
+    _: NoParams,
+    Id(lock): Id<LockId>,
+) -> Answer<StatusCode> {
+    let store = &*shared.providers()?.store;
+    if let Some(mut held) = store.held(lock).await?.filter(|held| matches!(held.task, Some(Task::Cancel { .. }))) {
+        let rejected = StepOutcome::Reject(Failure::new("rejected", "the host released the lock"));
+        // Any other failure means that the lock has gone already.
+        if let Err(error) = commit(store, &mut held, Ok(rejected), SaveId::generate(), false).await
+            && error.is_transient()
+        {
+            return Err(error.into());
+        }
+    }
+    store.release(lock).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn commit(
+    store: &dyn Store,
+    held: &mut Held,
+    outcome: Result<StepOutcome>,
+    id: SaveId,
+    keep_lock: bool,
+) -> Result<Committed> {
+    engine::commit(store, held, outcome, Committer { holder: Holder::Remote, id }, &|_| keep_lock).await
 }

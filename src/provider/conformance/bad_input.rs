@@ -76,7 +76,8 @@ pub(super) async fn an_instance_at_every_limit_is_stored(s: &Subject) -> Result<
         }))
     };
     let save = held.prepare(changes)?;
-    held.advance(&save, s.store.save(&save).await?);
+    let saved = s.store.save(&save).await?;
+    held.advance(save, saved);
     let stored = s.instance(id).await?;
     // Not `assert_eq`, which would print all of it.
     assert!(stored == Instance { updated_at: stored.updated_at, ..held.instance });

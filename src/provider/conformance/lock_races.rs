@@ -65,7 +65,7 @@ pub(super) async fn f4_a_request_that_races_its_own_repeat_takes_effect_once(s: 
 pub(super) async fn i1_of_racing_saves_from_one_state_one_commits(s: &Subject) -> Result<()> {
     let id = s.order().await?;
     let held = s.take(id).await?;
-    let prepare = |state| held.prepare(parse(&json!({"state": state, "keep_lock": true})));
+    let prepare = |state| prepare(&held, &json!({"state": state, "keep_lock": true}));
     let saves: Vec<Save> = (0..RACERS).map(prepare).collect::<Result<_>>()?;
     let winner = assert_one_wins(&race_to_save(s, &saves).await, Code::LockLost);
     assert_eq!(s.state(id).await?, winner.to_string());

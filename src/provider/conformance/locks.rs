@@ -96,7 +96,6 @@ pub(super) async fn i1_the_repeat_of_a_committed_save_succeeds(s: &Subject) -> R
     let id = s.order().await?;
     let held = s.take(id).await?;
     let (save, other) = (held.prepare(parse(&json!({"state": 1})))?, held.prepare(parse(&json!({"state": 0})))?);
-    assert!(!s.store.was_saved(id, save.id).await?);
     let saved = s.store.save(&save).await?;
     assert_eq!(s.store.save(&save).await?.fence, saved.fence);
     assert_eq!(code(s.store.save(&other).await), Code::LockLost);
@@ -106,10 +105,46 @@ pub(super) async fn i1_the_repeat_of_a_committed_save_succeeds(s: &Subject) -> R
         s.save(&mut later, json!({"state": state, "keep_lock": true})).await?;
     }
     s.store.save(&save).await?;
-    assert!(s.store.was_saved(id, save.id).await? && !s.store.was_saved(id, other.id).await?);
     assert_eq!(s.state(id).await?, "16");
+    // Once it is forgotten, it is still not denied.
     s.save(&mut later, json!({})).await?;
+    assert_eq!(code(s.store.save(&save).await), Code::Unknown);
+    s.operate(Operation::Delete, id).await?;
+    assert_eq!(code(s.store.save(&save).await), Code::Unknown);
     Ok(())
+}
+
+pub(super) async fn i1_a_save_under_a_lock_that_was_taken_over_is_denied_however_late(s: &Subject) -> Result<()> {
+    let id = s.order().await?;
+    let (_, mut lost) = s.take_and_die(id).await?;
+    let mut later = s.take_over(&for_message(s.host().await?, id)).await?;
+    for _ in 0..2 * RecentSaves::KEPT {
+        s.save(&mut later, json!({"keep_lock": true})).await?;
+    }
+    assert_eq!(code(s.save(&mut lost, json!({})).await), Code::LockLost);
+    Ok(())
+}
+
+pub(super) async fn an_instance_that_was_never_saved_goes_with_its_lock(s: &Subject) -> Result<()> {
+    let owner = s.host().await?;
+    let first = s.granted(&creating(owner, "order:1")).await?;
+    s.store.release(first.lock).await?;
+    assert_eq!(s.matching(&[]).await?, []);
+
+    let mut second = s.granted(&creating(owner, "order:1")).await?;
+    s.save(&mut second, json!({"fault": failure("declined")})).await?;
+    let faulted = s.granted(&creating(owner, "order:1")).await?;
+    assert!(faulted.created, "no step has succeeded");
+    s.store.release(faulted.lock).await?;
+    assert_eq!(s.matching(&[]).await?, [second.instance.id]);
+
+    let doomed = s.owner("doomed", BRIEF).await?;
+    s.take_over(&creating(doomed, "order:2")).await?;
+    eventually("what a dead host never saved is purged", async || {
+        s.admin.purge(crate::provider::Retention::default()).await?;
+        Ok((s.matching(&[]).await? == [second.instance.id]).then_some(()))
+    })
+    .await
 }
 
 pub(super) async fn i1_releasing_an_old_lock_leaves_the_new_one(s: &Subject) -> Result<()> {
@@ -145,10 +180,11 @@ pub(super) async fn a_task_is_assigned_to_one_lock_until_its_next_save(s: &Subje
     let id = s.order().await?;
     let (mut held, other) = (s.take_for(id, Purpose::Run).await?, s.take(s.order().await?).await?);
     let task_of = async |lock| s.peer.store.held(lock).await.map(|held| held.expect("the lock is held").task);
-    let cancel = Task::Cancel { command: CommandId(7), reason: Some("fraud".into()) };
+    let cancel =
+        Task::Cancel { command: s.enqueue(Action::Cancel, id).await?.id, reason: Some("fraud".into()), retries: 0 };
     for task in [Task::Timer("remind".into()), Task::Run, cancel] {
         for _repeat in 0..2 {
-            s.store.assign(held.lock, &task).await?;
+            assert!(s.store.assign(held.lock, &task).await?);
             assert_eq!(task_of(held.lock).await?.as_ref(), Some(&task));
         }
         s.save(&mut held, json!({"keep_lock": true})).await?;
@@ -158,7 +194,7 @@ pub(super) async fn a_task_is_assigned_to_one_lock_until_its_next_save(s: &Subje
 
     s.store.release(held.lock).await?;
     let next = s.take(id).await?;
-    s.store.assign(held.lock, &Task::Run).await?;
+    assert!(!s.store.assign(held.lock, &Task::Run).await?);
     assert!(s.store.held(held.lock).await?.is_none());
     assert_eq!(task_of(next.lock).await?, next.task);
     Ok(())

@@ -120,6 +120,44 @@ pub(super) async fn i4_a_late_save_corrects_the_history(s: &Subject) -> Result<(
     Ok(())
 }
 
+pub(super) async fn a_cancel_that_ends_half_done_faults_its_instance(s: &Subject) -> Result<()> {
+    for ending in [None, Some(Operation::Withdraw), Some(Action::Suspend.into())] {
+        let id = s.add(json!({"status": "active"})).await?;
+        let task = Task::Cancel { command: s.enqueue(Action::Cancel, id).await?.id, reason: None, retries: 0 };
+        let held = s.take_for(id, Purpose::Control).await?;
+        assert!(s.store.assign(held.lock, &task).await?);
+        s.store.release(held.lock).await?;
+        assert_eq!(s.detail(id).await?.wake, None);
+        let between = s.take(id).await?;
+        assert_eq!(between.progress.canceling, task.command());
+
+        match ending {
+            None => s.deliver(Verdict::GiveUp(failure("bank"))).await?,
+            Some(operation) => _ = s.operate(operation, id).await?,
+        }
+        assert!(!s.store.assign(between.lock, &task).await?, "its command has gone");
+        s.store.release(between.lock).await?;
+        let Held { instance, progress, .. } = s.take(id).await?;
+        assert_eq!((instance.status, instance.resumes_as), (Status::Faulted, Some(Status::Active)), "{ending:?}");
+        assert_eq!((instance.fault_code(), progress.canceling), (Some("cancel-unfinished"), None));
+    }
+    assert_eq!(s.matching(&[("fault", "cancel-unfinished")]).await?.len(), 3);
+    Ok(())
+}
+
+pub(super) async fn a_suspended_instance_is_not_found_by_its_fault(s: &Subject) -> Result<()> {
+    let [held, other] = s.orders(2).await?[..] else { unreachable!() };
+    for id in [held, other] {
+        s.step(id, json!({"fault": failure("declined")})).await?;
+    }
+    s.enqueue(Action::Suspend, held).await?;
+    s.apply(held).await?;
+    let instance = s.instance(held).await?;
+    assert_eq!((instance.status, instance.fault.map(|fault| fault.code)), (Status::Suspended, Some("declined".into())));
+    assert_eq!(s.matching(&[("fault", "declined")]).await?, [other]);
+    Ok(())
+}
+
 pub(super) async fn i9_a_fault_keeps_the_last_saved_state(s: &Subject) -> Result<()> {
     let id = s.add(json!({"status": "active", "state": 1})).await?;
     s.step(id, json!({"state": 2, "fault": {"code": "declined", "message": "no funds"}})).await?;

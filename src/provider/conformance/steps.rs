@@ -125,9 +125,9 @@ impl Subject {
     }
 
     pub(super) async fn save(&self, held: &mut Held, changes: Value) -> Result<Saved> {
-        let save = held.prepare(parse(&changes))?;
+        let save = prepare(held, &changes)?;
         let saved = self.store.save(&save).await?;
-        held.advance(&save, saved);
+        held.advance(save, saved);
         Ok(saved)
     }
 

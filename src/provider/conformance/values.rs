@@ -108,3 +108,14 @@ pub(super) async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> 
     };
     tokio::time::timeout(PATIENCE, polling).await.unwrap_or_else(|_| panic!("waited {PATIENCE:?} in vain for: {what}"))
 }
+
+/// The save for changes that are written as the body of a save over HTTP.
+pub(super) fn prepare(held: &Held, body: &Value) -> Result<Save> {
+    let outcome = match (body.get("fault"), body.get("retry")) {
+        (Some(failure), _) => StepOutcome::Fault(parse(failure)),
+        (_, Some(failure)) => StepOutcome::Retry(parse(failure)),
+        _ => StepOutcome::Changes(parse(body)),
+    };
+    let save = held.conclude(outcome)?.expect("the outcome has something to save");
+    Ok(Save { keep_lock: body["keep_lock"] == true, ..save })
+}

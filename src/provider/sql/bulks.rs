@@ -221,6 +221,7 @@ async fn withdraw_commands(db: &Database, id: BulkId) -> Result<()> {
         let Some(&last) = instances.last() else { return Ok(()) };
         (after, sign) = (last, ">");
         let mut transaction = db.begin(Mode::Write).await?;
+        enqueue::lock_instances(&mut transaction, &instances).await?;
         operate::withdraw(&mut transaction, &instances, Some(id)).await?;
         transaction.commit().await?;
     }

@@ -60,7 +60,7 @@ pub(super) fn content<'a, const REST: usize, const ALL: usize>(
         instance.status.into(),
         instance.resumes_as.into(),
         instance.reason.as_ref().into(),
-        instance.fault.as_ref().map(|fault| &fault.code).into(),
+        instance.fault_code().into(),
         instance.fault.as_ref().map(json).into(),
         json(&instance.keys).into(),
         json(&instance.properties).into(),
@@ -79,7 +79,7 @@ macro_rules! held_columns {
         concat!(
             "instances.lock_id, instances.fence, ",
             $crate::provider::sql::columns::instance_columns!(),
-            ", instances.run_at, instances.retries, instances.failure, instances.crashes, fresh_clock()"
+            ", instances.run_at, instances.retrying, instances.canceling, instances.unstarted, instances.crashes, fresh_clock()"
         )
     };
 }
@@ -89,30 +89,22 @@ macro_rules! held_declaration {
     () => {
         "lock_id uuid, fence bigint, id uuid, site text, path text, workflow text, version bigint, status text, reason text,
          fault text, keys text, properties text, waiting_for text, timers text, machine text, created_at bigint,
-         updated_at bigint, resumes_as text, run_at bigint, retries bigint, failure text, crashes bigint, now bigint, state text"
+         updated_at bigint, resumes_as text, run_at bigint, retrying text, canceling bigint, unstarted bigint,
+         crashes bigint, now bigint, state text"
     };
 }
 
-/// The fence of an instance that a lock request has just created. An imported one starts above it.
-pub(super) const UNTOUCHED: i64 = 0;
-
 /// Reads a lock and its instance, for a call made at `asked`.
 pub(super) fn held(row: &mut Row, asked: Instant) -> Result<Held> {
-    let (lock, fence, mut instance) = (row.take()?, row.take::<crate::model::Fence>()?, instance(row)?);
-    let progress = Progress { run_at: row.take()?, retries: row.take()?, failure: row.take_json()? };
-    let (crashes, clock) = (row.take()?, Clock::new(row.take()?, asked));
+    let (lock, fence, mut instance) = (row.take()?, row.take()?, instance(row)?);
+    let progress = Progress {
+        run_at: row.take()?,
+        retrying: row.take_json::<Option<_>>()?.unwrap_or_default(),
+        canceling: row.take()?,
+    };
+    let (created, crashes, clock) = (row.take()?, row.take()?, Clock::new(row.take()?, asked));
     instance.state = row.take()?;
-    Ok(Held {
-        lock,
-        fence,
-        created: fence.0 == UNTOUCHED + 1,
-        instance,
-        progress,
-        crashes,
-        task: None,
-        version: None,
-        clock,
-    })
+    Ok(Held { lock, fence, created, instance, progress, crashes, task: None, version: None, clock })
 }
 
 /// The state of a row in `commands`.

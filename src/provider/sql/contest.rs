@@ -133,6 +133,10 @@ async fn take(
     transaction.fetch(statement, arguments().bind(instance).bind(crashes)).await?;
     if let Some(old) = state.lock {
         transaction.fetch("DELETE FROM locks WHERE id = $1", arguments().bind(old)).await?;
+        let statement =
+            "INSERT INTO lost_locks (id, fence, lost_at) SELECT $1, fence, clock() FROM instances WHERE id = $2
+                         ON CONFLICT (id) DO UPDATE SET fence = excluded.fence, lost_at = excluded.lost_at";
+        transaction.fetch(statement, arguments().bind(old).bind(instance)).await?;
     }
     let asked = Instant::now();
     let Some(mut row) = transaction.call(&locks::TAKE, locks::take_arguments([request])).await?.pop() else {

@@ -238,6 +238,7 @@ impl<'a> Round<'a> {
             }
         }
         logs::end(transaction, Outcome::Replaced, &replacing).await?;
+        super::cancels::abandon(transaction, replacing.iter().map(|&(instance, _)| instance).collect()).await?;
         turn.retain(|&place| self.results[place].is_none());
         Ok(turn)
     }

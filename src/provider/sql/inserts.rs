@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use chrono::TimeDelta;
 
 use super::{
-    columns::{UNTOUCHED, content, content_declaration},
+    columns::{content, content_declaration},
     db::{Database, Mode, Transaction, arguments, decode},
     duplicates,
 };
@@ -26,7 +26,7 @@ pub(super) async fn import(db: &Database, instances: Vec<NewInstance>) -> Result
     let valid: Vec<_> = instances.iter().flatten().collect();
     let settled = duplicates::settle(&mut transaction, &valid).await?;
     let open = valid.into_iter().zip(&settled).filter_map(|(instance, settled)| settled.is_none().then_some(instance));
-    let mut inserted = insert(&mut transaction, open.collect(), UNTOUCHED + 1).await?.into_iter();
+    let mut inserted = insert(&mut transaction, open.collect(), false).await?.into_iter();
     transaction.commit().await?;
     let mut results = settled.into_iter().filter_map(|settled| settled.or_else(|| inserted.next()));
     Ok(instances
@@ -54,7 +54,7 @@ pub(super) async fn create(db: &Database, requests: &[&LockRequest]) -> Result<b
     let missing: Vec<(u64, Timestamp)> = decode(rows, |row| Ok((row.take()?, row.take()?)))?;
     let new = missing.iter().filter_map(|&(place, now)| Some(requests[place as usize].new_instance()?.complete(now)));
     let instances = new.collect::<Result<Vec<_>>>()?;
-    insert(&mut transaction, instances.iter().collect(), UNTOUCHED).await?;
+    insert(&mut transaction, instances.iter().collect(), true).await?;
     transaction.commit().await?;
     Ok(!instances.is_empty())
 }
@@ -68,7 +68,7 @@ fn complete(instances: Vec<NewInstance>, now: Timestamp) -> Vec<Result<Instance>
 async fn insert(
     transaction: &mut Transaction<'_>,
     instances: Vec<&Instance>,
-    fence: i64,
+    unstarted: bool,
 ) -> Result<Vec<Result<Imported>>> {
     let services = service_ids(transaction, instances.iter().map(|instance| instance.service()).collect()).await?;
     let mut seen = HashSet::new();
@@ -93,12 +93,15 @@ async fn insert(
     );
     let statement = "INSERT INTO instances (id, version, status, resumes_as, reason, fault_code, fault, keys, properties, waiting_for,
                                             timers, state, service_id, workflow, machine, created_at, updated_at, due_at,
-                                            reply_count, wake_at, fence)
-                     SELECT batch.*, due_at, $1 FROM batch WHERE true
+                                            reply_count, wake_at, unstarted, fence)
+                     SELECT batch.*, due_at, $1, 0 FROM batch WHERE true
                      ON CONFLICT (id) DO NOTHING RETURNING id";
-    let rows = transaction.fetch(statement, arguments().bind(fence).batch(declaration, rows)).await?;
+    let rows = transaction.fetch(statement, arguments().bind(unstarted).batch(declaration, rows)).await?;
     let mut created: HashSet<InstanceId> = decode(rows, |row| row.take())?;
-    new.retain(|instance| created.contains(&instance.id));
+    // Locking a row writes to the log, so that "it exists" is as durable an answer as "it was created".
+    let existing = new.extract_if(.., |instance| !created.contains(&instance.id)).map(|instance| instance.id);
+    let statement = "SELECT id FROM instances WHERE id = ANY (ARRAY(SELECT id FROM batch)) FOR SHARE";
+    transaction.fetch(statement, arguments().ids(existing)).await?;
 
     let refused = keys(transaction, &new).await?;
     remove_rows(transaction, "keys", refused.keys().copied().collect()).await?;

@@ -79,9 +79,10 @@ pub(super) const RELEASE: Routine = Routine {
          FROM (SELECT id, instance_id FROM locks WHERE id = ANY (ARRAY(SELECT id FROM batch)) ORDER BY instance_id) l
          WHERE instances.id == l.instance_id AND instances.lock_id = l.id
          RETURNING instances.lock_id, instances.id, ",
-        wanted!()
+        wanted!(),
+        ", instances.unstarted"
     ),
-    returns: "lock_id uuid, id uuid, wanted bigint",
+    returns: "lock_id uuid, id uuid, wanted bigint, unstarted bigint",
     followers: &["DELETE FROM locks WHERE id = ANY (ARRAY(SELECT c.lock_id FROM changed c))"],
     ..Routine::PLAIN
 };
@@ -89,9 +90,14 @@ pub(super) const RELEASE: Routine = Routine {
 /// For each lock, its instance if somebody waits for it. A release that a crash undoes is made again by a renewal.
 pub(super) async fn release(db: &Database, locks: &[LockId]) -> Result<Vec<Option<InstanceId>>> {
     let rows = db.call(Mode::Relaxed, &RELEASE, arguments().ids(locks.iter().copied())).await?;
-    let released: HashMap<LockId, (InstanceId, bool)> =
-        decode(rows, |row| Ok((row.take()?, (row.take()?, row.take()?))))?;
-    Ok(locks.iter().map(|lock| released.get(lock).and_then(|&(instance, wanted)| wanted.then_some(instance))).collect())
+    let released: HashMap<LockId, (InstanceId, bool, bool)> =
+        decode(rows, |row| Ok((row.take()?, (row.take()?, row.take()?, row.take()?))))?;
+    let unstarted = released.values().filter_map(|&(instance, _, unstarted)| unstarted.then_some(instance));
+    super::operate::discard_unsaved(db, unstarted.collect()).await?;
+    Ok(locks
+        .iter()
+        .map(|lock| released.get(lock).and_then(|&(instance, wanted, _)| wanted.then_some(instance)))
+        .collect())
 }
 
 /// A lock's task holds until the first save, which raises the instance's fence above the lock's.

@@ -2,6 +2,7 @@
 
 mod admin;
 mod bulks;
+mod cancels;
 mod claims;
 mod columns;
 mod contest;

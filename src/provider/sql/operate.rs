@@ -3,7 +3,8 @@
 use std::{collections::HashMap, sync::Arc};
 
 use super::{
-    db::{Transaction, arguments, decode},
+    cancels,
+    db::{Database, Mode, Transaction, arguments, decode},
     enqueue::{self, Enqueued, Locked, Order},
     inserts, logs,
 };
@@ -83,11 +84,16 @@ pub(super) async fn withdraw(
     };
     let results = instances.iter().map(result).collect();
     logs::end(transaction, Outcome::Withdrawn, &withdrawing).await?;
+    cancels::abandon(transaction, withdrawing.iter().map(|&(instance, _)| instance).collect()).await?;
     Ok(results)
 }
 
 /// Only the history outlives an instance.
 pub(super) async fn delete(transaction: &mut Transaction<'_>, instances: &[InstanceId]) -> Result<Done> {
+    let statement = "INSERT INTO lost_locks (id, fence, lost_at)
+                     SELECT lock_id, fence, clock() FROM instances
+                     WHERE id = ANY (ARRAY(SELECT id FROM batch)) AND owner_id IS NOT NULL ON CONFLICT DO NOTHING";
+    transaction.fetch(statement, arguments().ids(instances.iter().copied())).await?;
     let statement = "DELETE FROM instances WHERE id = ANY (ARRAY(SELECT id FROM batch))
                      RETURNING id, CASE WHEN owner_id IS NOT NULL THEN lock_id END";
     let rows = transaction.fetch(statement, arguments().ids(instances.iter().copied())).await?;
@@ -109,4 +115,20 @@ pub(super) async fn delete(transaction: &mut Transaction<'_>, instances: &[Insta
         deleted.remove(instance).map(|_| Receipt::Deleted).ok_or_else(|| Error::no_instance(*instance))
     };
     Ok((instances.iter().map(result).collect(), locks.into_iter().map(Signal::Lost).collect()))
+}
+
+/// Deletes those instances that a lock request created, that were never saved, and that no live host holds.
+pub(super) async fn discard_unsaved(db: &Database, instances: Vec<InstanceId>) -> Result<()> {
+    if instances.is_empty() {
+        return Ok(());
+    }
+    let mut transaction = db.begin(Mode::Relaxed).await?;
+    let statement = concat!(
+        "SELECT id FROM instances WHERE id = ANY (ARRAY(SELECT id FROM batch)) AND unstarted = 1 AND saves = '' AND ",
+        super::columns::unheld!("$1"),
+        " FOR UPDATE"
+    );
+    let rows = transaction.fetch(statement, arguments().bind(db.calm()).ids(instances)).await?;
+    delete(&mut transaction, &decode::<_, Vec<_>>(rows, |row| row.take())?).await?;
+    transaction.commit().await
 }

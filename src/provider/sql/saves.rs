@@ -9,17 +9,14 @@ use super::{
     db::{Arguments, Database, Mode, Routine, Row, Transaction, arguments, decode, json},
     inserts, logs,
 };
-use crate::model::{Clock, Code, Error, Fence, InstanceId, Result, Save, SaveId, Saved, limits::quoted};
-
-/// The instance's row keeps the last 16 save ids, of this many characters each.
-const ID_LENGTH: usize = 8;
+use crate::model::{Clock, Code, Error, InstanceId, LockId, RecentSaves, Result, Save, SaveId, Saved, limits::quoted};
 
 pub(super) const SAVE: Routine = Routine {
     name: "save",
     batch: concat!(
         content_declaration!(),
         ", lock_id uuid, fence bigint, save_id text, keep_lock bigint, due_at bigint, run_at bigint, retries bigint, failure text,
-         replied bigint"
+         replied bigint, retrying text, unstarted bigint"
     ),
     statement: concat!(
         "UPDATE instances
@@ -29,7 +26,7 @@ pub(super) const SAVE: Routine = Routine {
              fault_code = b.fault_code, fault = b.fault, keys = b.keys, properties = b.properties,
              waiting_for = b.waiting_for, timers = b.timers, state = coalesce(b.state, instances.state),
              due_at = b.due_at, wake_at = b.due_at, wakes = 0, run_at = b.run_at, retries = b.retries, failure = b.failure,
-             reply_count = instances.reply_count + b.replied
+             reply_count = instances.reply_count + b.replied, retrying = b.retrying, unstarted = b.unstarted, canceling = NULL
          FROM batch b
          WHERE instances.id == b.id AND instances.fence = b.fence AND instances.lock_id = b.lock_id
            AND instances.owner_id IS NOT NULL
@@ -50,7 +47,7 @@ struct Written {
 }
 
 fn id_text(id: SaveId) -> String {
-    BASE64_STANDARD.encode(&id.0.to_le_bytes()[..6])
+    BASE64_STANDARD.encode(id.0)
 }
 
 /// `None` for each save whose lock or fence is not current.
@@ -76,6 +73,7 @@ fn rows(saves: &[Save]) -> Arguments<'_> {
     let mut in_lock_order: Vec<_> = saves.iter().collect();
     in_lock_order.sort_by_key(|save| save.instance.id);
     let rows = in_lock_order.into_iter().map(|save| {
+        let worst = save.progress.retrying.worst();
         let rest = [
             save.lock.into(),
             save.fence.into(),
@@ -83,11 +81,13 @@ fn rows(saves: &[Save]) -> Arguments<'_> {
             save.keep_lock.into(),
             save.due_at().into(),
             save.progress.run_at.into(),
-            save.progress.retries.into(),
-            save.progress.failure.as_ref().map(json).into(),
+            worst.map_or(0, |(count, _)| count).into(),
+            worst.map(|(_, failure)| json(failure)).into(),
             save.reply.is_some().into(),
+            worst.map(|_| json(&save.progress.retrying)).into(),
+            save.unstarted.into(),
         ];
-        content::<9, 21>(&save.instance, rest)
+        content::<11, 23>(&save.instance, rest)
     });
     arguments().batch(SAVE.batch, rows)
 }
@@ -132,15 +132,17 @@ async fn write_other_tables(transaction: &mut Transaction<'_>, done: &[(&Save, &
     logs::end_applied(transaction, &applied).await
 }
 
-/// The answer to a save that has been written before, if it has.
-pub(super) async fn repeat(db: &Database, instance: InstanceId, id: SaveId, fence: Fence) -> Result<Option<Saved>> {
-    let asked = Instant::now();
-    let statement = concat!("SELECT saves, ", wanted!(), ", fresh_clock() FROM instances WHERE id = $1");
-    let Some(mut row) = db.fetch(Mode::Read, statement, arguments().bind(instance)).await?.pop() else {
-        return Ok(None);
+/// Locking the row writes to the log, so the commit waits until the standbys have this and all that came before it.
+pub(super) async fn recent(db: &Database, instance: InstanceId, lock: LockId) -> Result<RecentSaves> {
+    let mut transaction = db.begin(Mode::Write).await?;
+    let statement = "SELECT fence, saves FROM instances WHERE id = $1 FOR NO KEY UPDATE";
+    let (fence, ids) = match transaction.fetch_one(statement, arguments().bind(instance)).await? {
+        Some(mut row) => (row.take()?, BASE64_STANDARD.decode(row.take::<String>()?).unwrap_or_default()),
+        None => (None, Vec::new()),
     };
-    let known = row.take::<String>()?.as_bytes().chunks(ID_LENGTH).any(|earlier| earlier == id_text(id).as_bytes());
-    let saved =
-        Saved { fence: Fence(fence.0.saturating_add(1)), wanted: row.take()?, clock: Clock::new(row.take()?, asked) };
-    Ok(known.then_some(saved))
+    let statement = "SELECT (SELECT fence FROM lost_locks WHERE id = $1), fresh_clock()";
+    let mut row = transaction.fetch(statement, arguments().bind(lock)).await?.remove(0);
+    transaction.commit().await?;
+    let ids = ids.as_chunks().0.iter().copied().map(SaveId).collect();
+    Ok(RecentSaves { fence, ids, lost_at: row.take()?, now: row.take()? })
 }

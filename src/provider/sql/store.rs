@@ -4,14 +4,14 @@ use async_trait::async_trait;
 use tokio::sync::broadcast;
 
 use super::{
-    SqlStore, contest,
-    db::{Mode, arguments, json},
+    SqlStore, cancels, contest,
+    db::{Mode, arguments},
     owners, saves,
 };
 use crate::{
     model::{
-        Attempt, Code, Error, Fence, Found, Held, InstanceId, LockId, LockRequest, Owner, OwnerId, Purpose, Renewal,
-        Result, Save, SaveId, Saved, Signal, Task, Topic,
+        Attempt, Found, Held, InstanceId, LockId, LockRequest, Owner, OwnerId, Purpose, RecentSaves, Renewal, Result,
+        Save, Saved, Signal, Task, Topic,
     },
     provider::Store,
 };
@@ -66,39 +66,28 @@ impl Store for SqlStore {
         })
     }
 
-    async fn assign(&self, lock: LockId, task: &Task) -> Result<()> {
-        // The fence too, since a task counts only until the next save, and a kept lock has had one.
-        let statement = "UPDATE locks SET task = $2, fence = (SELECT fence FROM instances WHERE id = locks.instance_id)
-                         WHERE id = $1";
-        self.db.fetch(Mode::Write, statement, arguments().bind(lock).bind(json(task))).await.map(drop)
+    async fn assign(&self, lock: LockId, task: &Task) -> Result<bool> {
+        cancels::assign(&self.db, lock, task).await
     }
 
     async fn held(&self, lock: LockId) -> Result<Option<Held>> {
         self.holdings.call(lock).await
     }
 
-    async fn save(&self, save: &Save) -> Result<Saved> {
+    async fn write(&self, save: &Save) -> Result<Option<Saved>> {
         let instance = save.instance.id;
         let texts = save.instance.state.iter().chain(save.reply.iter().map(|reply| &reply.reply));
         let written = match texts.map(|json| json.text().len()).sum::<usize>() {
             ..=GROUPED_BYTES => self.saves.call(save.clone()).await?,
             _ => saves::save(&self.db, std::slice::from_ref(save)).await?.pop().flatten(),
         };
-        let saved = match written {
-            Some(saved) => saved,
-            None => saves::repeat(&self.db, instance, save.id, save.fence).await?.ok_or_else(|| {
-                Error::new(
-                    Code::LockLost,
-                    format!("lock {} no longer holds instance {instance} at fence {}", save.lock, save.fence),
-                )
-            })?,
-        };
-        self.db.signal((saved.wanted && !save.keep_lock).then_some(Signal::Released(instance))).await;
-        Ok(saved)
+        let released = written.is_some_and(|saved| saved.wanted) && !save.keep_lock;
+        self.db.signal(released.then_some(Signal::Released(instance))).await;
+        Ok(written)
     }
 
-    async fn was_saved(&self, instance: InstanceId, save: SaveId) -> Result<bool> {
-        Ok(saves::repeat(&self.db, instance, save, Fence::default()).await?.is_some())
+    async fn recent_saves(&self, instance: InstanceId, lock: LockId) -> Result<RecentSaves> {
+        saves::recent(&self.db, instance, lock).await
     }
 
     async fn release(&self, lock: LockId) -> Result<()> {

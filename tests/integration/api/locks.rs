@@ -20,30 +20,30 @@ on_both_stores!(
 );
 
 /// One lock's path, its request and its answer.
-struct Lock {
-    path: String,
+pub(super) struct Lock {
+    pub(super) path: String,
     request: Value,
-    reply: Reply,
+    pub(super) reply: Reply,
 }
 
 impl Lock {
-    async fn ask(api: &Api, owner: &str, request: Value) -> Self {
+    pub(super) async fn ask(api: &Api, owner: &str, request: Value) -> Self {
         let (path, request) = (new_lock(), merged(json!({"owner": owner}), request));
         Self { reply: api.host.put(&path, request.clone()).await, path, request }
     }
 
-    fn grant(&self) -> Value {
+    pub(super) fn grant(&self) -> Value {
         self.reply.expect(200)
     }
 
-    async fn save(&self, through: &Client, changes: Value) -> Reply {
+    pub(super) async fn save(&self, through: &Client, changes: Value) -> Reply {
         let grant = self.grant();
         let body = merged(json!({"instance": grant["instance"]["id"], "fence": grant["fence"]}), changes);
         through.post(&format!("{}/save", self.path), body).await
     }
 }
 
-fn order(more: Value) -> Value {
+pub(super) fn order(more: Value) -> Value {
     merged(json!({"workflow": "order", "key": "order:1", "create": {"site": "shop", "path": "/orders"}}), more)
 }
 
@@ -110,8 +110,8 @@ async fn a_repeated_call_gets_the_same_answer_and_a_stale_save_is_refused(db: Da
     let saved = lock.save(&api.host, json!({"state": 1})).await.expect(200);
     Lock::ask(&api, &owner, order(json!({}))).await.save(&api.host, json!({"state": 2})).await.expect(200);
     assert_eq!(lock.save(&api.host, json!({"state": 1})).await.expect(200), saved);
-    let detail = lock.save(&api.host, json!({"state": 3})).await.problem(409, "lock-lost");
-    assert!(detail.ends_with("this request was not saved"), "{detail}");
+    let detail = lock.save(&api.host, json!({"state": 3})).await.problem(409, "unknown");
+    assert!(detail.ends_with("differs from this one, and that save stands"), "{detail}");
     assert_eq!(api.show(&text(&lock.grant()["instance"]["id"])).await["state"], 2);
 }
 

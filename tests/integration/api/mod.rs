@@ -3,6 +3,7 @@
 mod access;
 pub mod client;
 mod document;
+mod endings;
 mod examples;
 mod limits;
 mod listener;

@@ -8,7 +8,11 @@ use wfms::model::{Failure, limits::NESTING};
 use super::*;
 use crate::support::on_both_stores;
 
-on_both_stores!(i9_a_reject_or_retry_changes_nothing_even_in_memory, i9_an_error_or_panic_faults_with_the_last_state);
+on_both_stores!(
+    i9_a_reject_or_retry_changes_nothing_even_in_memory,
+    i9_an_error_or_panic_faults_with_the_last_state,
+    a_first_message_that_fails_leaves_nothing_that_a_send_can_reach,
+);
 
 async fn i9_a_reject_or_retry_changes_nothing_even_in_memory(db: Database) {
     let host = host_with(settings(&db, OnLocked::NoRetry, FOR_EVER)).await;
@@ -220,4 +224,81 @@ async fn a_state_too_deep_to_load_is_never_saved() {
     let test = TestHost::of::<Onion>().await.unwrap();
     test.start::<Onion>("a", NESTING).await.unwrap();
     assert_eq!(code(test.send::<Onion>("a", NESTING + 1).await), "too-large");
+}
+
+async fn a_first_message_that_fails_leaves_nothing_that_a_send_can_reach(db: Database) {
+    let host = host_with(settings(&db, OnLocked::NoRetry, FOR_EVER)).await;
+    let store = host.providers();
+    let too_large = act(|cx| Ok("x".repeat(3000)).map(|text| cx.set_property("note", text)));
+    for first in [act(|_| Err(StepError::reject("no", ""))), act(|_| Err(StepError::retry("later", ""))), too_large] {
+        host.start::<Puppet>("a", first).await.unwrap_err();
+        assert_eq!(code(host.send::<Puppet>("a", count()).await), "not-found");
+        assert_eq!(store.total(&Default::default()).await, Ok(0));
+    }
+
+    host.start::<Puppet>("a", act(|_| Err(StepError::fault("bug", "")))).await.unwrap_err();
+    let (id, _) = enqueue(store, Action::Resume, "a").await;
+    client_of(&host).await.prompt(id, "resume").await.unwrap();
+    assert_eq!(code(host.send::<Puppet>("a", count()).await), "not-found");
+    assert_eq!(host.start::<Puppet>("a", count()).await, Ok(1));
+    assert_eq!(host.send::<Puppet>("a", count()).await, Ok(2));
+}
+
+/// Divides one by each number that it is told: for its state, its reply and a property.
+#[derive(Default, Serialize, Deserialize)]
+struct Ratio {
+    nested: Vec<Option<f32>>,
+    huge: u128,
+}
+
+impl Workflow for Ratio {
+    const NAME: &str = "ratio";
+    type Message = [f32; 3];
+    type Reply = f64;
+
+    async fn on_message(&mut self, cx: &mut Context, [state, reply, property]: [f32; 3]) -> Step<f64> {
+        (self.nested, self.huge) = (vec![None, Some(1.0 / state)], u128::MAX);
+        cx.set_property("ratio", 1.0 / property);
+        Ok(1.0 / f64::from(reply))
+    }
+}
+
+#[tokio::test]
+async fn a_number_that_json_cannot_hold_faults_the_step_and_nothing_is_saved() {
+    let test = TestHost::of::<Ratio>().await.unwrap();
+    for (fault, divisors) in
+        [("bad-state", [0.0, 1.0, 1.0]), ("bad-reply", [1.0, -0.0, 1.0]), ("bad-property", [1.0, 1.0, 0.0])]
+    {
+        assert_eq!(test.start::<Ratio>(fault, [2.0; 3]).await, Ok(0.5));
+        assert_eq!(code(test.send::<Ratio>(fault, divisors).await), fault);
+        let instance = test.instance::<Ratio>(fault).await.unwrap();
+        assert!(instance.fault.unwrap().message.ends_with("inf"));
+        assert_eq!(json!(instance.properties), json!({"ratio": 0.5}));
+        assert_eq!(test.state::<Ratio>(fault).await.unwrap().nested, [None, Some(0.5)]);
+    }
+}
+
+/// The ratio's next version, which needs no upgrade.
+#[derive(Default, Serialize, Deserialize)]
+struct NextRatio {
+    huge: u128,
+}
+
+impl Workflow for NextRatio {
+    const NAME: &str = Ratio::NAME;
+    const VERSION: u32 = 2;
+    type Message = ();
+    type Reply = String;
+
+    async fn on_message(&mut self, _cx: &mut Context, (): ()) -> Step<String> {
+        Ok(self.huge.to_string())
+    }
+}
+
+#[tokio::test]
+async fn a_new_version_keeps_the_digits_of_a_large_number() {
+    let mut test = TestHost::of::<Ratio>().await.unwrap();
+    test.start::<Ratio>("a", [1.0; 3]).await.unwrap();
+    test.deploy(|host| host.workflow::<NextRatio>()).await.unwrap();
+    assert_eq!(test.send::<NextRatio>("a", ()).await, Ok(u128::MAX.to_string()));
 }

@@ -1,5 +1,6 @@
 //! The host library: its rules inside one process, and farms of real hosts and daemons.
 
+mod cancels;
 mod commands;
 mod endpoint;
 mod failures;
@@ -8,6 +9,7 @@ mod kit;
 mod lifecycle;
 mod locks;
 mod messages;
+mod retries;
 mod takeover;
 mod timers;
 

@@ -77,18 +77,20 @@ impl Run {
             state: self.random.bool().then(|| Json::of(&self.random.u32(..)).unwrap()),
             status: (self.random.u8(..20) == 0).then_some(Status::Completed),
             keys: (self.random.u8(..4) == 0).then(|| vec![self.key(), self.key()]),
-            keep_lock: self.random.u8(..4) == 0,
             ..Changes::default()
         };
         let save = command.map_or_else(|| held.prepare(changes), |command| Ok(held.prepare_command(&command)));
-        let Ok(save) = save else { return self.release(grant).await };
+        let Ok(mut save) = save else { return self.release(grant).await };
+        save.keep_lock = save.applies.is_none() && self.random.u8(..4) == 0;
         let saved = self.store.store.save(&save).await;
-        assert_eq!(saved.as_ref().map(drop).map_err(|error| error.code), self.model.save(&save, earlier), "{save:?}");
+        let excused = |code| if code == Code::Unknown && self.model.may_forget(&save) { Code::LockLost } else { code };
+        let outcome = saved.as_ref().map(drop).map_err(|error| excused(error.code));
+        assert_eq!(outcome, self.model.save(&save, earlier), "{save:?}");
         if let Ok(saved) = saved {
             if self.random.bool() {
                 self.store.store.save(&save).await.expect("the repeat of a save succeeds");
             }
-            held.advance(&save, saved);
+            held.advance(save.clone(), saved);
             self.grants.extend(save.keep_lock.then_some((held, earlier + 1, None)));
         }
     }

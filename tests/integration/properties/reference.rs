@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use wfms::model::{
-    Action, Code, CommandId, CommandState, InstanceId, LockId, Operation, Outcome, Save, Status, Verdict,
+    Action, Code, CommandId, CommandState, InstanceId, LockId, Operation, Outcome, RecentSaves, Save, Status, Verdict,
 };
 
 /// What can be seen of an instance.
@@ -35,6 +35,8 @@ pub struct Reference {
     pub history: BTreeMap<CommandId, Outcome>,
     /// How many saves each lock has made.
     saves: HashMap<LockId, u32>,
+    /// How many saves each instance has had.
+    saves_of: HashMap<InstanceId, usize>,
     claims: u64,
 }
 
@@ -63,7 +65,17 @@ impl Reference {
     }
 
     pub fn release(&mut self, lock: LockId) {
-        self.rows.values_mut().for_each(|row| _ = row.lock.take_if(|held| *held == lock));
+        let Some((&id, row)) = self.rows.iter_mut().find(|(_, row)| row.lock == Some(lock)) else { return };
+        row.lock = None;
+        if !self.saves_of.contains_key(&id) {
+            self.operate(id, Operation::Delete, false, CommandId(0)).unwrap();
+        }
+    }
+
+    /// Whether the store may be unable to tell what became of an old save.
+    pub fn may_forget(&self, save: &Save) -> bool {
+        let id = save.instance.id;
+        !self.rows.contains_key(&id) || self.saves_of.get(&id).is_some_and(|&saves| saves >= RecentSaves::KEPT)
     }
 
     /// `earlier` is how many saves under its lock the saver knows of.
@@ -76,6 +88,7 @@ impl Reference {
             return Err(Code::KeyTaken);
         }
         self.saves.insert(save.lock, earlier + 1);
+        *self.saves_of.entry(id).or_default() += 1;
         (row.status, row.keys) = (save.instance.status, save.instance.keys.clone());
         row.lock = save.keep_lock.then_some(save.lock);
         if let Some(state) = &save.instance.state {

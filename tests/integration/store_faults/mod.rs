@@ -9,6 +9,7 @@ mod growth;
 mod outages;
 mod plans;
 mod poolers;
+mod replication;
 mod schema;
 mod servers;
 mod steps;

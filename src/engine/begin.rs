@@ -1,0 +1,187 @@
+//! Gets an instance's lock, decides what it is for, and carries out whatever needs no workflow code.
+
+use std::time::{Duration, Instant};
+
+use tokio::sync::broadcast::{self, error::RecvError};
+
+use super::{Holder, Patience, commit::save_twice};
+use crate::{
+    model::{
+        Attempt, Busy, Code, Decision, Error, Held, InstanceId, Json, LockRequest, Purpose, Result, Signal, Task,
+        Topic, Waiting, limits::quoted,
+    },
+    provider::Store,
+};
+
+/// While a lock is kept for another waiter, no place can be marked, so no release would be announced.
+const WHILE_KEPT: Duration = Duration::from_millis(20);
+/// Added to a waiter's interval, so that its place is still kept when its next attempt arrives.
+const ARRIVAL: Duration = Duration::from_millis(250);
+
+/// What a host expects of the instance that it asks for.
+pub(crate) struct Taker<'a> {
+    pub(crate) holder: Holder,
+    /// An instance of any other workflow is not found.
+    pub(crate) workflow: Option<&'a str>,
+    /// Whether its message may be an instance's first.
+    pub(crate) starts: bool,
+    /// The newest state that it can read of a workflow, if it has that workflow.
+    pub(crate) version_of: &'a (dyn Fn(&str) -> Option<u32> + Sync),
+}
+
+/// What came of asking for a step. Only with `Step` is a lock held.
+#[derive(Debug)]
+pub(crate) enum Begun {
+    /// Run the step for this task, which is also in [`Held::task`], then [`commit`](super::commit).
+    Step(Box<Held>, Task),
+    /// The message was handled before, with this reply.
+    Replay(Json),
+    /// A command has been applied, or nothing was stored or due.
+    Nothing,
+    /// Somebody else has the lock, or another part of the same local host.
+    Busy(Busy),
+}
+
+/// Locks and loads, waiting as `patience` allows, and says what to do.
+///
+/// After `unavailable` the lock may have been granted: ask again with the same request, or leave it unnamed in
+/// renewals so that the store frees it.
+pub(crate) async fn begin(
+    store: &dyn Store,
+    request: &LockRequest,
+    patience: Patience,
+    taker: &Taker<'_>,
+) -> Result<Begun> {
+    let purpose = &request.purpose;
+    let held = match lock(store, request, patience.for_purpose(purpose), taker.holder).await? {
+        Attempt::Taken(held) => held,
+        Attempt::Busy(busy) if is_needless(purpose, &busy) => return Ok(Begun::Nothing),
+        Attempt::Busy(busy) => return Ok(Begun::Busy(busy)),
+    };
+    match held.task.clone() {
+        // Deciding again could give another task, say a timer that has fallen due since, while the host runs the first.
+        Some(task) if !matches!(task, Task::Message(_)) => Ok(Begun::Step(held, task)),
+        _ => begin_next(store, held, purpose, taker).await,
+    }
+}
+
+/// The same for a lock that is held already. Unless the answer is a step, the lock ends up released.
+pub(crate) async fn begin_next(
+    store: &dyn Store,
+    mut held: Box<Held>,
+    purpose: &Purpose,
+    taker: &Taker<'_>,
+) -> Result<Begun> {
+    let found = async {
+        check_expected(&held, purpose, taker)?;
+        store.find(held.instance.id, purpose).await
+    };
+    let version = (taker.version_of)(&held.instance.workflow);
+    let answer = match found.await.map_or_else(Decision::Refuse, |found| held.decide(purpose, found, version)) {
+        Decision::Step(task) => match record(store, &mut held, &task, taker.holder).await? {
+            true => return Ok(Begun::Step(held, task)),
+            false => Ok(Begun::Nothing),
+        },
+        Decision::Apply(command) => {
+            return save_twice(store, &held.prepare_command(&command)).await.map(|_| Begun::Nothing);
+        }
+        Decision::Fault(failure) => {
+            save_twice(store, &held.prepare_fault(&failure)).await?;
+            let message = format!("instance {} is faulted: {}", held.instance.id, failure.message);
+            return if *purpose == Purpose::Run {
+                Ok(Begun::Nothing)
+            } else {
+                Err(Error::new(Code::Suspended, message))
+            };
+        }
+        Decision::Replay(reply) => Ok(Begun::Replay(reply)),
+        Decision::Nothing => Ok(Begun::Nothing),
+        Decision::Refuse(error) => Err(error),
+    };
+    store.release(held.lock).await?;
+    answer
+}
+
+fn check_expected(held: &Held, purpose: &Purpose, taker: &Taker<'_>) -> Result<()> {
+    let (id, is_message) = (held.instance.id, matches!(purpose, Purpose::Message { .. }));
+    let message = match taker.workflow {
+        Some(workflow) if workflow != held.instance.workflow => {
+            format!("instance {id} is not one of {}", quoted(workflow))
+        }
+        _ if held.created && is_message && !taker.starts && held.instance.status.is_running() => {
+            format!("instance {id} has not started: its first message did not succeed")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::new(Code::NotFound, message))
+}
+
+/// Gives the lock its task. False if that is a cancel whose command has ended meanwhile.
+async fn record(store: &dyn Store, held: &mut Held, task: &Task, holder: Holder) -> Result<bool> {
+    let canceling = task.command();
+    let store_must_know = canceling.is_some() || (holder == Holder::Remote && held.task.as_ref() != Some(task));
+    if store_must_know && !store.assign(held.lock, task).await? {
+        return Ok(false);
+    }
+    held.task = Some(task.clone());
+    held.progress.canceling = canceling;
+    Ok(true)
+}
+
+fn is_needless(purpose: &Purpose, busy: &Busy) -> bool {
+    *purpose == Purpose::Control && !busy.has_command
+}
+
+async fn lock(store: &dyn Store, request: &LockRequest, patience: Patience, holder: Holder) -> Result<Attempt> {
+    // A local host lines up behind its own locks, so it must not ask itself to let go.
+    if holder == Holder::Local && request.purpose != Purpose::Control {
+        match store.lock(request).await? {
+            Attempt::Busy(busy) if busy.owner != Some(request.owner) && patience.pause(0, Duration::ZERO).is_some() => {
+            }
+            attempt => return Ok(attempt),
+        }
+    }
+    // Boxed, since the future is large and most locks are free.
+    Box::pin(wait_for_lock(store, request.clone(), patience)).await
+}
+
+async fn wait_for_lock(store: &dyn Store, mut request: LockRequest, patience: Patience) -> Result<Attempt> {
+    let started = Instant::now();
+    let (mut attempt, mut releases) = (0, None);
+    loop {
+        let waited = started.elapsed();
+        let pause = patience.pause(attempt, waited);
+        request.waiting = pause.map(|pause| Waiting::new(&request.purpose, waited, pause + ARRIVAL));
+        let busy = match store.lock(&request).await? {
+            Attempt::Busy(busy) => busy,
+            taken => return Ok(taken),
+        };
+        let Some(pause) = pause.filter(|_| !is_needless(&request.purpose, &busy)) else {
+            if releases.is_some() {
+                store.stop_waiting(busy.instance, request.lock).await?;
+            }
+            return Ok(Attempt::Busy(busy));
+        };
+        match &mut releases {
+            // Most locks are free, so only a waiter subscribes. It asks again at once, for a release it has missed.
+            None => releases = Some(store.signals(Topic::Locks)),
+            Some(releases) => {
+                let free_in = if busy.owner.is_none() { busy.free_in.min(WHILE_KEPT) } else { busy.free_in };
+                let _elapsed = tokio::time::timeout(pause.min(free_in), released(releases, busy.instance)).await;
+                attempt += 1;
+            }
+        }
+    }
+}
+
+/// Waits for a sign that `instance` may be free.
+async fn released(signals: &mut broadcast::Receiver<Signal>, instance: InstanceId) {
+    loop {
+        match signals.recv().await {
+            Ok(Signal::Released(released)) if released == instance => return,
+            Ok(Signal::Missed) | Err(RecvError::Lagged(_)) => return,
+            Ok(_) => {}
+            Err(RecvError::Closed) => std::future::pending().await,
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! How an instance's timers, unfinished work and cancel handler are getting on between saves.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{CommandId, Failure, Instance, Task, Timestamp};
+
+/// What the store keeps about an instance's own work, beside the instance.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Progress {
+    /// From when its unfinished work may run.
+    pub run_at: Option<Timestamp>,
+    /// Whatever has asked to be tried again, and has not succeeded since (I9).
+    pub retrying: Retrying,
+    /// The cancel whose handler has begun, and has neither succeeded nor rejected. It may have undone a part of the
+    /// instance's work, so no other step runs.
+    pub canceling: Option<CommandId>,
+}
+
+impl Progress {
+    /// When the instance next has something to do.
+    pub fn due_at(&self, instance: &Instance) -> Option<Timestamp> {
+        instance.due_at(self.run_at).filter(|_| self.canceling.is_none())
+    }
+}
+
+/// The retries of each timer and of the unfinished work. One's success does not touch another's count.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Retrying {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run: Option<Retry>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    timers: BTreeMap<String, Retry>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Retry {
+    count: u32,
+    failure: Failure,
+}
+
+impl Retrying {
+    /// How many times in a row this task has asked to be tried again.
+    pub fn count(&self, task: &Task) -> u32 {
+        let retry = match task {
+            Task::Timer(name) => self.timers.get(name),
+            Task::Run => self.run.as_ref(),
+            Task::Message(_) | Task::Cancel { .. } => None,
+        };
+        retry.map_or(0, |retry| retry.count)
+    }
+
+    /// The highest count, with its last failure.
+    pub fn worst(&self) -> Option<(u32, &Failure)> {
+        let worst = self.run.iter().chain(self.timers.values()).max_by_key(|retry| retry.count);
+        worst.map(|retry| (retry.count, &retry.failure))
+    }
+
+    pub(super) fn add(&mut self, task: &Task, failure: Failure) {
+        let retry = Retry { count: self.count(task).saturating_add(1), failure };
+        match task {
+            Task::Timer(name) => _ = self.timers.insert(name.clone(), retry),
+            _ => self.run = Some(retry),
+        }
+    }
+
+    pub(super) fn forget_timer(&mut self, name: &str) {
+        self.timers.remove(name);
+    }
+
+    pub(super) fn forget_run(&mut self) {
+        self.run = None;
+    }
+}
