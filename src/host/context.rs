@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{Host, Step, StepError, engine::Engine, finite};
-use crate::model::{Changes, Held, Instance, InstanceId, Status, Task, Timestamp, When};
+use crate::model::{Changes, Error, Held, Instance, InstanceId, Property, Status, Task, Timestamp, When};
 
 /// A step's view of its instance. What it changes here is saved together with the state, or not at all.
 pub struct Context {
@@ -98,8 +98,8 @@ impl Context {
     /// A value that JSON cannot hold, such as NaN, faults the instance with `bad-property` when the step ends.
     pub fn set_property(&mut self, name: impl Into<String>, value: impl Serialize) {
         let name = name.into();
-        match finite::check(&value).and_then(|()| serde_json::to_value(&value)) {
-            Ok(value) => _ = self.changes.properties.insert(name, value.into()),
+        match finite::check(&value).map_err(|error| Error::invalid(error.to_string())).and_then(|()| Property::of(&value)) {
+            Ok(value) => _ = self.changes.properties.insert(name, value),
             Err(error) => {
                 let message = format!("the property {name:?} cannot be written as JSON: {error}");
                 self.mistake.get_or_insert(StepError::fault("bad-property", message));

@@ -10,7 +10,7 @@ use super::{
     enqueue,
     logs::{self, END, FailedAttempt},
 };
-use crate::model::{Claim, ClaimRequest, CommandId, Failure, Outcome, Report, Reported, Result, ServiceId, Verdict};
+use crate::model::{Action, Claim, ClaimRequest, CommandId, Failure, Outcome, Report, Reported, Result, ServiceId, Verdict};
 
 /// The array keeps the planner from running the subquery twice, which would claim more than the limit (F8).
 pub(super) const CLAIM: Routine = Routine {
@@ -142,9 +142,14 @@ async fn give_up<'a>(db: &Database, machine: &str, mut failed: Vec<FailedAttempt
         return Ok(Vec::new());
     }
     let mut transaction = db.begin(Mode::Relaxed).await?;
+    let cancels = |failed: &[FailedAttempt]| -> Vec<_> {
+        failed.iter().filter(|failed| failed.claim.action == Action::Cancel).map(|it| it.claim.instance).collect()
+    };
+    enqueue::lock_instances(&mut transaction, &cancels(&failed)).await?;
     let ending = logs::claimed(Outcome::Failed, failed.iter().map(|failed| failed.claim));
     let mut ended: HashSet<CommandId> = decode(transaction.call(&END, ending).await?, |row| row.take())?;
     failed.retain(|failed| ended.remove(&failed.claim.command));
+    super::cancels::abandon(&mut transaction, cancels(&failed)).await?;
     let claims = failed.iter().map(|failed| failed.claim).collect();
     logs::record_failures(&mut transaction, machine, true, failed).await?;
     transaction.commit().await?;

@@ -26,9 +26,15 @@ pub(super) async fn purge(db: &Database, retention: Retention) -> Result<u64> {
         purged += history(db, age).await?;
     }
     if purged == 0 {
-        for statement in
-            ["DELETE FROM owners WHERE expires_at < clock() - $1", "DELETE FROM daemons WHERE seen_at < clock() - $1"]
-        {
+        let statement = "SELECT instance_id FROM locks
+                         WHERE coalesce((SELECT expires_at FROM owners WHERE owners.id = locks.owner_id), 0) <= clock()";
+        let orphans = decode(db.fetch(Mode::Scan, statement, arguments()).await?, |row| row.take())?;
+        operate::discard_unsaved(db, orphans).await?;
+        for statement in [
+            "DELETE FROM owners WHERE expires_at < clock() - $1",
+            "DELETE FROM daemons WHERE seen_at < clock() - $1",
+            "DELETE FROM lost_locks WHERE lost_at < clock() - $1",
+        ] {
             db.fetch(Mode::Relaxed, statement, arguments().bind(MOURNING)).await?;
         }
         db.fetch(Mode::Relaxed, "DELETE FROM sessions WHERE expires_at <= clock()", arguments()).await?;

@@ -30,8 +30,8 @@ fn end(record: &Record, life: &Life) -> Option<String> {
     let answers = || record.deletions.iter().filter(|deletion| deletion.instance == life.id).map(|it| it.answer);
     let confirmed = answers().filter(Result::is_ok).count();
     let earlier = &life.ended[..life.ended.len().saturating_sub(life.is_deleted.into())];
-    // The loser of a race to create an instance is removed in its own transaction, before anybody has seen it.
-    let was_seen = !life.saves.is_empty() || !life.ended.is_empty();
+    // An instance whose first message was never saved goes with its lock.
+    let was_seen = !life.saves.is_empty();
     if confirmed > life.is_deleted.into() {
         Some(format!("{confirmed} deletes were confirmed, and is_deleted is {}", life.is_deleted))
     } else if life.is_deleted && was_seen && confirmed == 0 && !answers().any(|answer| answer.is_err_and(is_in_doubt)) {

@@ -15,9 +15,7 @@ fn finding(record: &Record, sending: &Sending) -> Option<String> {
     let found: Vec<usize> = lives().flat_map(|life| places(life, sending)).collect();
     let count = |test: fn(Code) -> bool| sending.answers.iter().filter(|answer| answer.is_err_and(test)).count();
     let replies: Vec<_> = sending.answers.iter().flatten().collect();
-    // So does the record of its saves: the repeat of one that did commit is then told `lock-lost` (I1).
-    let deleted = lives().filter(|life| life.is_deleted && !places(life, sending).is_empty()).count();
-    let chances = replies.len() + count(is_in_doubt) + count(|code| code == Code::LockLost).min(deleted);
+    let chances = replies.len() + count(is_in_doubt);
     let is_doubled = sending.has_id && lives().any(|life| places(life, sending).len() > 1);
     let is_right = found.len() <= chances && !is_doubled && replies.iter().all(|reply| found.contains(reply));
     (!is_right).then(|| format!("{sending:?} is in the state at {found:?}"))

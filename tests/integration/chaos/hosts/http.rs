@@ -118,8 +118,7 @@ impl ApiHost {
         for earlier in 0..TRIES {
             match self.api.call_after(earlier, method.clone(), path, body).await {
                 Err(error) if error.is_transient() => {}
-                // The store remembers only an instance's last few saves, so an earlier try may have committed.
-                Err(error) if error.code == Code::LockLost && earlier > 0 => break,
+                Err(error) if error.code == Code::Unknown => break,
                 answer => return answer,
             }
         }
