@@ -98,7 +98,10 @@ impl Context {
     /// A value that JSON cannot hold, such as NaN, faults the instance with `bad-property` when the step ends.
     pub fn set_property(&mut self, name: impl Into<String>, value: impl Serialize) {
         let name = name.into();
-        match finite::check(&value).map_err(|error| Error::invalid(error.to_string())).and_then(|()| Property::of(&value)) {
+        match finite::check(&value)
+            .map_err(|error| Error::invalid(error.to_string()))
+            .and_then(|()| Property::of(&value))
+        {
             Ok(value) => _ = self.changes.properties.insert(name, value),
             Err(error) => {
                 let message = format!("the property {name:?} cannot be written as JSON: {error}");

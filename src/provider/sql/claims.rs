@@ -10,7 +10,9 @@ use super::{
     enqueue,
     logs::{self, END, FailedAttempt},
 };
-use crate::model::{Action, Claim, ClaimRequest, CommandId, Failure, Outcome, Report, Reported, Result, ServiceId, Verdict};
+use crate::model::{
+    Action, Claim, ClaimRequest, CommandId, Failure, Outcome, Report, Reported, Result, ServiceId, Verdict,
+};
 
 /// The array keeps the planner from running the subquery twice, which would claim more than the limit (F8).
 pub(super) const CLAIM: Routine = Routine {
