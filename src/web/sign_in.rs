@@ -75,7 +75,7 @@ async fn confirm_link(sessions: &Sessions, headers: &HeaderMap, ticket: &str) ->
             h1 { "Sign in" }
             form.stack method="post" action="/sign-in" {
                 input type="hidden" name="ticket" value=(ticket);
-                button.button.primary autofocus { "Continue as " bdi { (token.name) } }
+                button.button.primary autofocus { span { "Continue as " bdi { (token.name) } } }
             }
         };
         layout::bare(StatusCode::OK, "Sign in", body)

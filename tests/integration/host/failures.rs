@@ -177,6 +177,11 @@ impl<const VERSION: u32> Workflow for Wallet<VERSION> {
     type Message = String;
     type Reply = u64;
 
+    fn upgrade(_from: u32, mut state: serde_json::Value) -> Step<serde_json::Value> {
+        state["upgraded"] = true.into();
+        Ok(state)
+    }
+
     async fn on_message(&mut self, _cx: &mut Context, card: String) -> Step<u64> {
         self.card = card;
         Ok(self.number)

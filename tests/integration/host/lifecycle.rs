@@ -34,7 +34,7 @@ async fn a_shutdown_drops_a_step_that_outlasts_the_timeout(db: Database) {
 
     host.shutdown().await;
     assert_eq!(code(step.finish().await), "unavailable");
-    assert_eq!(next.send::<Puppet>("a", count()).await, Ok(1));
+    assert_eq!(next.start::<Puppet>("a", count()).await, Ok(1));
 }
 
 async fn a_dropped_host_stops_renewing(db: Database) {

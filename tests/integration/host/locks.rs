@@ -62,7 +62,7 @@ async fn i3_a_host_that_the_store_has_forgotten_registers_again(db: Database) {
 
     assert_eq!(code(step.answer.await.unwrap()), "lock-lost");
     eventually("the host is back", || async { !store.query.farm().await.unwrap().hosts.is_empty() }).await;
-    assert_eq!(host.send::<Puppet>("a", count()).await, Ok(1));
+    assert_eq!(host.start::<Puppet>("a", count()).await, Ok(1));
 }
 
 async fn a_waiter_gets_the_lock_when_the_step_ends(db: Database) {

@@ -66,7 +66,7 @@ async fn i11_a_key_names_one_instance_of_each_workflow(db: Database) {
     assert_eq!(host.send::<Puppet>("alias", count()).await, Ok(2));
 
     assert_eq!(code(host.start::<Puppet>("b", add_key("alias")).await), "key-taken");
-    assert_eq!(host.send::<Puppet>("b", count()).await, Ok(1), "the refused step left no trace");
+    assert_eq!(host.start::<Puppet>("b", count()).await, Ok(1), "the refused step left no trace");
     assert_eq!(host.start::<Ledger>("alias", Posting::add("x")).await, Ok(1));
 }
 

@@ -34,7 +34,7 @@ async fn i3_a_host_frozen_past_its_lease_cannot_write(db: Database) {
     let (answer, ()) = tokio::join!(slow, async {
         frozen.process.wait_for_output("slow step began").await;
         frozen.process.signal(Signal::SIGSTOP);
-        assert_eq!(other.send::<Ledger>("a", Posting::add("fresh")).await, Ok(1));
+        assert_eq!(other.start::<Ledger>("a", Posting::add("fresh")).await, Ok(1));
         frozen.process.signal(Signal::SIGCONT);
     });
     assert_eq!(answer, Err("lock-lost".into()));

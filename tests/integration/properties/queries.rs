@@ -117,7 +117,7 @@ fn matches(f: &Filter, i: &Instance) -> bool {
         && (f.machine.is_none() || f.machine == i.machine)
         && f.key.iter().all(|key| i.keys.contains(key))
         && f.waiting_for.iter().all(|name| i.waiting_for.contains(name))
-        && f.fault.iter().all(|code| i.fault.iter().any(|fault| fault.code == *code))
+        && f.fault.iter().all(|code| i.status != Status::Suspended && i.fault.iter().any(|fault| fault.code == *code))
         && f.reason_contains.iter().all(|part| i.reason.iter().any(|reason| reason.contains(part)))
         && f.conditions
             .iter()
@@ -140,7 +140,7 @@ fn values_of(field: &Field, i: &Instance) -> Vec<Value> {
         Field::WorkflowVersion => json!(i.version),
         Field::Status => json!(i.status),
         Field::Machine => json!(i.machine),
-        Field::Fault => json!(i.fault.as_ref().map(|fault| &fault.code)),
+        Field::Fault => json!(i.fault.as_ref().filter(|_| i.status != Status::Suspended).map(|fault| &fault.code)),
         Field::Reason => json!(i.reason),
         Field::Property(name) => json!(i.properties.get(name)),
     }]

@@ -27,7 +27,9 @@ impl Authority {
 
     /// A certificate and its key.
     fn issue(&self, name: &str) -> (String, String) {
-        let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        // Under TLS 1.2, PostgreSQL takes a client's key only on its own curve.
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+        let mut params = CertificateParams::new([name.to_owned()]).unwrap();
         params.serial_number = Some(SERIAL.into());
         params.distinguished_name.push(DnType::CommonName, name);
         (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
