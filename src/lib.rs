@@ -55,8 +55,14 @@
 //! | [`model`] | instances, commands, filters and error codes |
 //! | [`provider`] | reading and controlling a store from code, and adding a kind of store |
 //!
-//! The default feature `cli` adds the command line, the daemon, the HTTP API and the dashboard. An application that
-//! only runs workflows sets `default-features = false`.
+//! | feature | adds |
+//! | --- | --- |
+//! | `postgres` | stores in PostgreSQL |
+//! | `sqlite` | stores in a SQLite file or in memory, and [`host::testing`] |
+//! | `cli` (the default) | both, and the command line, the daemon, the HTTP API and the dashboard |
+//! | `conformance` | the test suite for a new kind of store |
+//!
+//! An application that only runs workflows sets `default-features = false`, and names its store.
 
 // The hidden modules are public only for the tests and benchmarks.
 #[cfg(feature = "cli")]
@@ -64,9 +70,12 @@
 pub mod api;
 #[cfg(feature = "cli")]
 pub mod cli;
+mod client;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod daemon;
+#[cfg(feature = "cli")]
+mod dispatch;
 mod engine;
 pub mod host;
 #[cfg(feature = "cli")]
@@ -75,6 +84,8 @@ pub mod logging;
 #[cfg(feature = "cli")]
 mod metrics;
 pub mod model;
+#[cfg(feature = "cli")]
+mod outage;
 pub mod provider;
 #[cfg(feature = "cli")]
 mod readable;
@@ -86,6 +97,7 @@ pub mod tls;
 #[cfg(feature = "cli")]
 mod web;
 
+pub use client::Client;
 pub use host::{Context, Host, SendError, Step, StepError, Workflow};
 pub use settings::Settings;
 

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, task::JoinSet};
+use wfms::provider::protocol::LockId;
 use wfms::{
     host::SendError,
-    model::{Code, Json, LockId, NewInstance, Status},
+    model::{Code, Json, NewInstance, Status},
     settings::OnLocked,
 };
 
@@ -16,7 +17,7 @@ use crate::{
     fixture::{Fixture, Kind, SITE, api_client, instance, sized, until, with_status},
     site::{Manner, Site},
     support::Wfms,
-    workflow::{Bench, Finishes, Message, host, random_text, saved_steps, settings},
+    workflow::{Bench, Finishes, Message, Stays, host, random_text, saved_steps, settings},
 };
 
 pub const WORKERS: usize = 16;
@@ -172,19 +173,22 @@ pub async fn hand_over(kind: Kind) -> Vec<Figure> {
     for machine in ["one", "two"] {
         let mut settings = settings(&fixture);
         (settings.machine, settings.host.on_locked) = (machine.into(), OnLocked::BasicRetry);
-        hosts.push(host(settings).start().await.unwrap());
+        let (tell, told) = mpsc::channel(2);
+        hosts.push((host(settings).provide(Stays(tell)).start().await.unwrap(), told));
     }
     let mut gaps = Vec::new();
-    for round in 0..200 {
-        let ((holder_tells, mut holder), (waiter_tells, mut waiter)) = (mpsc::channel(2), mpsc::channel(2));
+    for _ in 0..200 {
+        hosts.reverse();
+        let [(holder, of_holder), (waiter, of_waiter)] = &mut hosts[..] else { unreachable!() };
         let stay = Duration::from_micros(fastrand::u64(15_000..25_000));
-        let holding = hosts[round % 2].start::<Bench>("shared", Message::Stay(stay, holder_tells));
+        let holding = holder.start::<Bench>("shared", Message::Stay(stay));
         let waiting = async {
-            holder.recv().await;
-            hosts[(round + 1) % 2].send::<Bench>("shared", Message::Stay(Duration::ZERO, waiter_tells)).await
+            of_holder.recv().await;
+            waiter.send::<Bench>("shared", Message::Stay(Duration::ZERO)).await
         };
         tokio::try_join!(holding, waiting).unwrap();
-        gaps.push(waiter.recv().await.unwrap() - holder.recv().await.unwrap());
+        gaps.push(of_waiter.recv().await.unwrap() - of_holder.recv().await.unwrap());
+        of_waiter.recv().await;
     }
     assert_eq!(saved_steps(&fixture, &with_status(Status::Idle)).await, 2 * gaps.len());
     Figure::percentiles(gaps)

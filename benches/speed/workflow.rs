@@ -20,13 +20,14 @@ pub struct Bench {
     pub text: String,
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum Message {
     /// Save this many bytes.
     Write(usize),
     /// Run this many steps of 1 KB, then complete.
     Work(usize),
     /// Tell when the step begins, stay in it for a while, and tell when it ends.
-    Stay(Duration, mpsc::Sender<Instant>),
+    Stay(Duration),
 }
 
 /// Hears from each workflow's last step, by its first key.
@@ -36,6 +37,10 @@ pub struct Finishes(pub std::sync::Arc<[mpsc::Sender<()>]>);
 /// Hears when each cancel handler begins.
 #[derive(Clone)]
 pub struct Cancels(pub mpsc::Sender<Instant>);
+
+/// Hears when each [`Message::Stay`] begins and ends.
+#[derive(Clone)]
+pub struct Stays(pub mpsc::Sender<Instant>);
 
 /// Text that does not compress.
 pub fn random_text(bytes: usize) -> String {
@@ -63,7 +68,8 @@ impl Workflow for Bench {
                 self.left = steps;
                 cx.run_on();
             }
-            Message::Stay(time, tell) => {
+            Message::Stay(time) => {
+                let Stays(tell) = cx.get::<Stays>()?.clone();
                 tell.send(Instant::now()).await?;
                 self.steps += 1;
                 tokio::time::sleep(time).await;

@@ -2,6 +2,7 @@
 
 mod access;
 mod body;
+mod checks;
 pub mod limits;
 mod openapi;
 mod params;

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::{limits, routes::Checks, tokens::Keyring};
+use super::{checks::Checks, limits, tokens::Keyring};
 use crate::{
     metrics::Metrics,
     model::{Error, Result, Token},

@@ -5,15 +5,10 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use super::{
-    act::ActArgs, bulk::BulkCommand, filter::FilterArgs, import, list, paging::Amount, show, token::TokenCommand,
+    act::ActArgs, bulk::BulkCommand, examples::examples, filter::FilterArgs, import, list, paging::Amount, show,
+    token::TokenCommand,
 };
 use crate::{model::InstanceId, provider::Open};
-
-/// The end of a command's help: one or more command lines.
-macro_rules! examples {
-    ($($line:literal),+ $(,)?) => { concat!("Examples:", $("\n  ", $line),+) };
-}
-pub(super) use examples;
 
 /// Stores, wakes and controls long-lived workflows
 #[derive(Parser)]

@@ -7,8 +7,7 @@ use clap::Subcommand;
 use indicatif::HumanCount;
 
 use super::{
-    Session,
-    args::examples,
+    examples::examples,
     filter::as_flags,
     output::{
         Cell,
@@ -16,6 +15,7 @@ use super::{
         text::tally,
     },
     paging::{Amount, Listing},
+    session::Session,
 };
 use crate::model::{Bulk, BulkId, NewBulk};
 

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 
 use super::{
-    exit_status,
+    exit::exit_status,
     output::{Cell, Output},
 };
 use crate::{

@@ -5,10 +5,10 @@ use std::{fs, process::ExitCode};
 use anyhow::Result;
 
 use super::{
-    Session,
     filter::{FilterArgs, hint_at_typos},
     output::{Progress, text::counted},
     paging::PAGE,
+    session::Session,
 };
 use crate::model::PageRequest;
 

@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::{Session, output::note};
+use super::{output::note, session::Session};
 use crate::{
     model::{Condition, Field, Filter, Result, Timestamp, VirtualPath, limits::quoted, site_key},
     suggest::did_you_mean,

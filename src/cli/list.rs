@@ -8,7 +8,6 @@ use indicatif::HumanCount;
 use serde_json::Value;
 
 use super::{
-    Session,
     filter::{FilterArgs, hint_at_typos},
     output::{
         Cell,
@@ -16,6 +15,7 @@ use super::{
         Table, note,
     },
     paging::{Amount, Listing, SCREENFUL, note_more},
+    session::Session,
 };
 use crate::model::{Field, Group, Instance, Status};
 

@@ -6,6 +6,8 @@ mod args;
 mod bulk;
 mod check;
 mod demo;
+mod examples;
+mod exit;
 mod export;
 mod filter;
 mod import;
@@ -27,13 +29,13 @@ use tokio::runtime;
 
 use self::{
     args::{Cli, Command, StoreCommand},
-    output::{Output, complain},
+    output::Output,
     session::Session,
 };
 use crate::{
-    model::{Action, Code, Error, Operation},
+    model::{Action, Operation},
     provider::Registry,
-    settings::{Overrides, Settings, SettingsError},
+    settings::{Overrides, Settings},
 };
 
 /// Runs the `wfms` program on this process's arguments, with the kinds of store in `registry`.
@@ -41,7 +43,7 @@ use crate::{
 /// The exit status is 0 when all was done, 1 when something was refused or failed, and 2 for wrong usage or settings.
 pub fn run(registry: Registry) -> ExitCode {
     let cli = Cli::parse();
-    start(cli, registry).unwrap_or_else(|error| report(&error))
+    start(cli, registry).unwrap_or_else(|error| exit::report(&error))
 }
 
 fn start(cli: Cli, registry: Registry) -> Result<ExitCode> {
@@ -99,23 +101,5 @@ async fn on_store(command: StoreCommand, session: &Session) -> Result<ExitCode> 
         StoreCommand::Export(filter) => export::run(filter, session).await,
         StoreCommand::Import(args) => import::run(args, session).await,
         StoreCommand::Token(command) => token::run(command, session).await,
-    }
-}
-
-/// Exit status 0 if `all_done`, else 1.
-fn exit_status(all_done: bool) -> ExitCode {
-    ExitCode::from(u8::from(!all_done))
-}
-
-fn report(error: &anyhow::Error) -> ExitCode {
-    const USAGE: u8 = 2;
-    if let Some(settings) = error.downcast_ref::<SettingsError>() {
-        settings.mistakes().iter().for_each(complain);
-        return ExitCode::from(USAGE);
-    }
-    complain(format_args!("{error:#}"));
-    match error.downcast_ref::<Error>() {
-        Some(error) if error.code == Code::Invalid => ExitCode::from(USAGE),
-        _ => ExitCode::FAILURE,
     }
 }

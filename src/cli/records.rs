@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{
-    Session,
     output::{
         Cell,
         Column::{self, Number, Sentence, Text, Whole},
     },
     paging::{Amount, Listing},
+    session::Session,
 };
 use crate::model::{Command, ErrorEntry, HistoryEntry, InstanceId};
 

@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::Args;
 
 use super::{
-    Session,
     output::{Cell, text::counted},
+    session::Session,
 };
 use crate::model::{Command, Detail, ErrorEntry, Explained, InstanceId, LockInfo};
 

@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{
-    Session,
     output::{
         Cell,
         Column::{self, Number, Text, Whole},
         Table,
         text::{counted, span},
     },
+    session::Session,
 };
 use crate::{
     model::{DaemonInfo, FarmStatus, HostInfo, ServiceLoad},

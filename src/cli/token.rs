@@ -7,13 +7,13 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::{
-    Session,
-    args::examples,
+    examples::examples,
     output::{
         Column::{Text, Whole},
         note,
     },
     paging::Listing,
+    session::Session,
 };
 use crate::{
     api::tokens,

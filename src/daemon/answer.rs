@@ -5,24 +5,13 @@ use std::{error::Error as StdError, iter::successors, time::Duration};
 use reqwest::StatusCode;
 use serde_json::Value;
 
-use crate::model::Failure;
+use crate::{
+    dispatch::{Health, NOT_APPLIED},
+    model::Failure,
+};
 
 /// How much of a reply that is not problem details goes into the error log.
 const EXCERPT_CHARS: usize = 300;
-
-/// The code of a 2xx after which the store shows that nothing was done.
-pub(super) const NOT_APPLIED: &str = "not-applied";
-
-/// What a call shows of its service as a whole.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Health {
-    /// A host answered, if only with a refusal.
-    Up,
-    /// There was no connection, or a gateway had no host to pass the call to.
-    Down,
-    /// The call ran out of time, which one slow instance is enough for.
-    Unknown,
-}
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Answer {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
 use super::{answer::Answer, sites::SiteClient};
-use crate::model::{Claim, CommandId, InstanceId, Service, Wake};
+use crate::model::{Claim, CommandId, InstanceId, Service};
 
 /// The rest of a longer reply is not read (F10).
 const REPLY_BYTES: usize = 64 << 10;
@@ -47,10 +47,6 @@ impl Endpoint {
         let (command, reason) = (Some(claim.command), claim.reason.as_deref());
         let prompt = Prompt { command, attempt: claim.attempt, reason, service: &self.service };
         self.post(claim.instance, claim.action.into(), &prompt).await
-    }
-
-    pub async fn wake(&self, wake: &Wake) -> Answer {
-        self.run(wake.instance, wake.attempt).await
     }
 
     pub async fn run(&self, instance: InstanceId, attempt: u32) -> Answer {

@@ -9,11 +9,11 @@ use futures_util::future::join_all;
 use reqwest::StatusCode;
 
 use super::{
-    answer::Health,
     endpoint::{Endpoint, PROBE_TIMEOUT},
     sites::SiteClient,
 };
 use crate::{
+    dispatch::Health,
     model::{Code, Failure, InstanceId, Service, site_key},
     settings::Site,
 };

@@ -6,18 +6,13 @@ use backon::Retryable;
 use tokio::sync::watch;
 use tracing::{error, info};
 
-use super::{
-    Daemon,
-    context::{Outage, STORE_BACKOFF},
-    signals::Signals,
-    sites::Sites,
-    systemd,
-};
+use super::{push::Push, running::Daemon, signals::Signals, sites::Sites, systemd};
 use crate::{
     api::Server,
     logging,
     metrics::Metrics,
     model::{Error, Result},
+    outage::{Complaints, STORE_BACKOFF},
     provider::{Open, Providers, Registry},
     settings::{Overrides, Settings, StoreSettings},
     web,
@@ -29,18 +24,18 @@ use crate::{
 pub async fn serve(overrides: Overrides, settings: Settings, registry: Registry) -> Result<()> {
     logging::init(&settings.log);
     let mut signals = Signals::listen()?;
-    let sites = watch::Sender::new(Sites::new(&settings.sites, settings.dispatch.request_timeout)?);
-    let metrics = Metrics::new();
+    let (sites, metrics) = (Sites::new(&settings.sites, settings.dispatch.request_timeout)?, Metrics::new());
+    let routes = watch::Sender::new(Push { sites, metrics: metrics.clone() });
     let api = Arc::new(Server::start(&settings, metrics.clone(), web::router)?);
     let _watchdog = systemd::feed_watchdog();
 
-    let reload = || match reload(&overrides, &settings, &sites, &api) {
+    let reload = || match reload(&overrides, &settings, &routes, &api) {
         Ok(()) => info!("settings reloaded"),
         Err(error) => error!("the old settings stay in force: {error}"),
     };
     let starting = async {
         let providers = connect(&registry, &settings.store).await?;
-        Daemon::launch(settings.clone(), providers, sites.subscribe(), metrics, api.clone()).await
+        Daemon::launch(settings.clone(), providers, routes.subscribe(), metrics, api.clone()).await
     };
     let Some(mut daemon) = signals.during(starting, &reload).await.transpose()? else {
         systemd::stopping();
@@ -61,7 +56,7 @@ pub async fn serve(overrides: Overrides, settings: Settings, registry: Registry)
 
 /// Opens the store, waiting for as long as waiting may help.
 async fn connect(registry: &Registry, store: &StoreSettings) -> Result<Providers> {
-    let outage = Outage::default();
+    let outage = Complaints::default();
     let waiting = |error: &Error, _| {
         outage.complain(format_args!("waiting for the store: {error}"));
         // Otherwise systemd would give up on a unit that only needs its database back (F2).
@@ -71,14 +66,14 @@ async fn connect(registry: &Registry, store: &StoreSettings) -> Result<Providers
 }
 
 /// Applies the new sites, log level and certificate, or nothing at all.
-fn reload(overrides: &Overrides, running: &Settings, sites: &watch::Sender<Sites>, api: &Server) -> Result<()> {
+fn reload(overrides: &Overrides, running: &Settings, routes: &watch::Sender<Push>, api: &Server) -> Result<()> {
     // By name, so that a file that has gone is a mistake and not a daemon without sites.
     let overrides = Overrides { config: running.file.clone(), ..overrides.clone() };
     let read = Settings::load_with(overrides).map_err(|error| Error::invalid(error.to_string()))?;
     // The request timeout stays, since it must remain below the lock timeout in force.
     let new_sites = Sites::new(&read.sites, running.dispatch.request_timeout)?;
     api.reload(&read.api)?;
-    sites.send_replace(new_sites);
+    routes.send_modify(|push| push.sites = new_sites);
     logging::init(&read.log);
     Ok(())
 }

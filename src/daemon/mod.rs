@@ -6,10 +6,10 @@
 mod answer;
 mod chores;
 mod context;
-mod dispatch;
 mod endpoint;
 mod inspection;
 mod lifecycle;
+mod push;
 mod running;
 mod signals;
 mod sites;

@@ -8,11 +8,12 @@ use tracing::{info, warn};
 use super::{
     chores::{Heartbeat, bulk, retention},
     context::Context,
-    dispatch::Dispatcher,
+    push::Push,
     sites::Sites,
 };
 use crate::{
     api::Server,
+    dispatch::Dispatcher,
     metrics::Metrics,
     model::{Code, Error, Result},
     provider::Providers,
@@ -33,10 +34,10 @@ pub struct Daemon {
 impl Daemon {
     /// Starts on an open store, without touching the process's signals or log.
     pub async fn start(settings: Settings, providers: Providers) -> Result<Self> {
-        let (_, sites) = watch::channel(Sites::new(&settings.sites, settings.dispatch.request_timeout)?);
-        let metrics = Metrics::new();
+        let (sites, metrics) = (Sites::new(&settings.sites, settings.dispatch.request_timeout)?, Metrics::new());
+        let (_, routes) = watch::channel(Push { sites, metrics: metrics.clone() });
         let api = Arc::new(Server::start(&settings, metrics.clone(), web::router)?);
-        Self::launch(settings, providers, sites, metrics, api).await
+        Self::launch(settings, providers, routes, metrics, api).await
     }
 
     /// Where the API and the dashboard listen, or `None` while their port is taken.
@@ -47,15 +48,15 @@ impl Daemon {
     pub(super) async fn launch(
         settings: Settings,
         providers: Providers,
-        sites: watch::Receiver<Sites>,
+        routes: watch::Receiver<Push>,
         metrics: Metrics,
         api: Arc<Server>,
     ) -> Result<Self> {
         api.connect(providers.clone());
         let context = Arc::new(Context::new(settings, providers, metrics));
-        let names = sites.borrow().names();
-        let dispatcher = Dispatcher::new(context.clone(), sites);
-        let heartbeat = Heartbeat::start(context.clone(), dispatcher.coverage()).await?;
+        let names = routes.borrow().sites.names();
+        let dispatcher = Dispatcher::new(context.for_dispatcher(), routes.clone());
+        let heartbeat = Heartbeat::start(context.clone(), routes, dispatcher.down()).await?;
         let mut tasks = JoinSet::new();
         tasks.spawn(dispatcher.run());
         tasks.spawn(heartbeat.run());

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::broadcast::{self, error::RecvError};
 
-use super::{Holder, Patience, commit::save_twice};
+use super::{commit::save_twice, holder::Holder, wait_policy::WaitPolicy};
 use crate::{
     model::{
-        Attempt, Busy, Code, Decision, Error, Held, InstanceId, Json, LockRequest, Purpose, Result, Signal, Task,
-        Topic, Waiting, limits::quoted,
+        Attempt, Busy, Code, Decision, Error, Held, InstanceId, Json, LockRequest, Purpose, Result, Signal, Topic,
+        Trigger, Waiting, limits::quoted,
     },
     provider::Store,
 };
@@ -32,8 +32,8 @@ pub(crate) struct Taker<'a> {
 /// What came of asking for a step. Only with `Step` is a lock held.
 #[derive(Debug)]
 pub(crate) enum Begun {
-    /// Run the step for this task, which is also in [`Held::task`], then [`commit`](super::commit).
-    Step(Box<Held>, Task),
+    /// Run the step for this trigger, which is also in [`Held::trigger`], then [`commit`](super::commit).
+    Step(Box<Held>, Trigger),
     /// The message was handled before, with this reply.
     Replay(Json),
     /// A command has been applied, or nothing was stored or due.
@@ -42,25 +42,25 @@ pub(crate) enum Begun {
     Busy(Busy),
 }
 
-/// Locks and loads, waiting as `patience` allows, and says what to do.
+/// Locks and loads, waiting as `wait_policy` allows, and says what to do.
 ///
 /// After `unavailable` the lock may have been granted: ask again with the same request, or leave it unnamed in
 /// renewals so that the store frees it.
 pub(crate) async fn begin(
     store: &dyn Store,
     request: &LockRequest,
-    patience: Patience,
+    wait_policy: WaitPolicy,
     taker: &Taker<'_>,
 ) -> Result<Begun> {
     let purpose = &request.purpose;
-    let held = match lock(store, request, patience.for_purpose(purpose), taker.holder).await? {
+    let held = match lock(store, request, wait_policy.for_purpose(purpose), taker.holder).await? {
         Attempt::Taken(held) => held,
         Attempt::Busy(busy) if is_needless(purpose, &busy) => return Ok(Begun::Nothing),
         Attempt::Busy(busy) => return Ok(Begun::Busy(busy)),
     };
-    match held.task.clone() {
-        // Deciding again could give another task, say a timer that has fallen due since, while the host runs the first.
-        Some(task) if !matches!(task, Task::Message(_)) => Ok(Begun::Step(held, task)),
+    match held.trigger.clone() {
+        // Deciding again could give another trigger, say a timer that has fallen due since, while the host runs the first.
+        Some(trigger) if !matches!(trigger, Trigger::Message(_)) => Ok(Begun::Step(held, trigger)),
         _ => begin_next(store, held, purpose, taker).await,
     }
 }
@@ -72,14 +72,18 @@ pub(crate) async fn begin_next(
     purpose: &Purpose,
     taker: &Taker<'_>,
 ) -> Result<Begun> {
+    let known = held.found.take();
     let found = async {
         check_expected(&held, purpose, taker)?;
-        store.find(held.instance.id, purpose).await
+        match known {
+            Some(found) => Ok(found),
+            None => store.find(held.instance.id, purpose).await,
+        }
     };
     let version = (taker.version_of)(&held.instance.workflow);
     let answer = match found.await.map_or_else(Decision::Refuse, |found| held.decide(purpose, found, version)) {
-        Decision::Step(task) => match record(store, &mut held, &task, taker.holder).await? {
-            true => return Ok(Begun::Step(held, task)),
+        Decision::Step(trigger) => match record(store, &mut held, &trigger, taker.holder).await? {
+            true => return Ok(Begun::Step(held, trigger)),
             false => Ok(Begun::Nothing),
         },
         Decision::Apply(command) => {
@@ -116,14 +120,14 @@ fn check_expected(held: &Held, purpose: &Purpose, taker: &Taker<'_>) -> Result<(
     Err(Error::new(Code::NotFound, message))
 }
 
-/// Gives the lock its task. False if that is a cancel whose command has ended meanwhile.
-async fn record(store: &dyn Store, held: &mut Held, task: &Task, holder: Holder) -> Result<bool> {
-    let canceling = task.command();
-    let store_must_know = canceling.is_some() || (holder == Holder::Remote && held.task.as_ref() != Some(task));
-    if store_must_know && !store.assign(held.lock, task).await? {
+/// Gives the lock its trigger. False if that is a cancel whose command has ended meanwhile.
+async fn record(store: &dyn Store, held: &mut Held, trigger: &Trigger, holder: Holder) -> Result<bool> {
+    let canceling = trigger.command();
+    let store_must_know = canceling.is_some() || (holder == Holder::Remote && held.trigger.as_ref() != Some(trigger));
+    if store_must_know && !store.assign(held.lock, trigger).await? {
         return Ok(false);
     }
-    held.task = Some(task.clone());
+    held.trigger = Some(trigger.clone());
     held.progress.canceling = canceling;
     Ok(true)
 }
@@ -132,34 +136,31 @@ fn is_needless(purpose: &Purpose, busy: &Busy) -> bool {
     *purpose == Purpose::Control && !busy.has_command
 }
 
-async fn lock(store: &dyn Store, request: &LockRequest, patience: Patience, holder: Holder) -> Result<Attempt> {
+async fn lock(store: &dyn Store, request: &LockRequest, wait_policy: WaitPolicy, holder: Holder) -> Result<Attempt> {
     // A local host lines up behind its own locks, so it must not ask itself to let go.
     if holder == Holder::Local && request.purpose != Purpose::Control {
         match store.lock(request).await? {
-            Attempt::Busy(busy) if busy.owner != Some(request.owner) && patience.pause(0, Duration::ZERO).is_some() => {
-            }
+            Attempt::Busy(busy)
+                if busy.owner != Some(request.owner) && wait_policy.pause(0, Duration::ZERO).is_some() => {}
             attempt => return Ok(attempt),
         }
     }
     // Boxed, since the future is large and most locks are free.
-    Box::pin(wait_for_lock(store, request.clone(), patience)).await
+    Box::pin(wait_for_lock(store, request.clone(), wait_policy)).await
 }
 
-async fn wait_for_lock(store: &dyn Store, mut request: LockRequest, patience: Patience) -> Result<Attempt> {
+async fn wait_for_lock(store: &dyn Store, mut request: LockRequest, wait_policy: WaitPolicy) -> Result<Attempt> {
     let started = Instant::now();
     let (mut attempt, mut releases) = (0, None);
     loop {
         let waited = started.elapsed();
-        let pause = patience.pause(attempt, waited);
+        let pause = wait_policy.pause(attempt, waited);
         request.waiting = pause.map(|pause| Waiting::new(&request.purpose, waited, pause + ARRIVAL));
         let busy = match store.lock(&request).await? {
             Attempt::Busy(busy) => busy,
             taken => return Ok(taken),
         };
         let Some(pause) = pause.filter(|_| !is_needless(&request.purpose, &busy)) else {
-            if releases.is_some() {
-                store.stop_waiting(busy.instance, request.lock).await?;
-            }
             return Ok(Attempt::Busy(busy));
         };
         match &mut releases {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 
-use super::{Committer, Holder};
+use super::holder::{Committer, Holder};
 use crate::{
-    model::{Code, Error, Failure, Held, Result, Save, Saved, Status, StepOutcome, Task},
+    model::{Code, Error, Failure, Held, Result, Save, Saved, Status, StepOutcome, Trigger},
     provider::Store,
 };
 
@@ -51,7 +51,7 @@ pub(crate) async fn commit(
         Err(refusal) => Err(refusal),
     };
     match written {
-        Err(refusal) if refusal.is_refusal() && !matches!(held.task, None | Some(Task::Message(_))) => {
+        Err(refusal) if refusal.is_refusal() && !matches!(held.trigger, None | Some(Trigger::Message(_))) => {
             let (fault, by) =
                 (held.prepare_fault(&Failure::from(refusal.clone())), Committer { id: by.id.other(), ..by });
             Ok(Committed { refusal: Some(refusal), ..Box::pin(write(store, held, fault, by, &|_| false)).await? })
@@ -75,7 +75,7 @@ async fn write(store: &dyn Store, held: &mut Held, mut save: Save, by: Committer
 async fn leave_unchanged(store: &dyn Store, held: &mut Held, keep: Keep<'_>) -> Result<Committed> {
     let due = held.due_at().is_some_and(|due| due <= held.clock.latest());
     let kept = keep(After { status: held.instance.status, due, saved: false });
-    held.task = None;
+    held.trigger = None;
     // If this fails, the next renewals leave the lock out, and the store frees it.
     if !kept && let Err(error) = store.release(held.lock).await {
         tracing::debug!(instance = %held.instance.id, %error, "a lock was not released");

@@ -4,28 +4,12 @@
 
 mod begin;
 mod commit;
-mod patience;
+mod holder;
+mod wait_policy;
 
 pub(crate) use self::{
     begin::{Begun, Taker, begin, begin_next},
     commit::{After, Committed, commit, outage_backoff},
-    patience::Patience,
+    holder::{Committer, Holder},
+    wait_policy::WaitPolicy,
 };
-use crate::model::SaveId;
-
-/// Where the holder of a lock runs.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Holder {
-    /// In this process. It keeps what it holds in memory, and nobody repeats its calls for it.
-    Local,
-    /// Behind the API. Its next call may go to another daemon, and any call may be a repeat.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
-    Remote,
-}
-
-/// Who commits, and how its save is told from a repeat.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Committer {
-    pub(crate) holder: Holder,
-    pub(crate) id: SaveId,
-}

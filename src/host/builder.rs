@@ -1,12 +1,17 @@
 //! Sets a host up and connects it to its store.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{borrow::Borrow, collections::HashMap, sync::Arc};
 
 use axum::http::Extensions;
 use backon::Retryable;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Host, Workflow, engine::Engine, lease::Lease, workflow::Kind};
+use super::{
+    handle::Host,
+    lease::Lease,
+    runtime::{Definition, Runtime},
+    workflow::Workflow,
+};
 use crate::{
     engine::outage_backoff,
     model::{Error, Owner, OwnerId, Result, Service, limits::check_name},
@@ -20,18 +25,26 @@ use crate::{
 pub struct Builder {
     settings: Settings,
     service: Result<Service>,
-    kinds: Vec<Kind>,
+    definitions: Vec<Definition>,
     provided: Extensions,
     registry: Registry,
     providers: Option<Providers>,
 }
 
+impl Host {
+    /// Begins a host for the service at the virtual path `path` of the site `site`, which a daemon's settings map to
+    /// this application's URL.
+    pub fn builder(settings: impl Borrow<Settings>, site: &str, path: &str) -> Builder {
+        Builder::new(settings.borrow().clone(), site, path)
+    }
+}
+
 impl Builder {
-    pub(super) fn new(settings: Settings, site: &str, path: &str) -> Self {
+    fn new(settings: Settings, site: &str, path: &str) -> Self {
         Self {
             settings,
             service: Service::new(site, path),
-            kinds: Vec::new(),
+            definitions: Vec::new(),
             provided: Extensions::new(),
             registry: Registry::default(),
             providers: None,
@@ -40,7 +53,7 @@ impl Builder {
 
     /// Adds a workflow. A host can have any number.
     pub fn workflow<W: Workflow>(mut self) -> Self {
-        self.kinds.push(Kind::of::<W>());
+        self.definitions.push(Definition::of::<W>());
         self
     }
 
@@ -68,13 +81,13 @@ impl Builder {
     /// A store that cannot be reached is waited for without limit; drop the future to give up. A wrong password or a
     /// missing database is an error.
     pub async fn start(self) -> Result<Host> {
-        let Self { settings, service, kinds: listed, provided, registry, providers } = self;
+        let Self { settings, service, definitions: listed, provided, registry, providers } = self;
         let service = service?;
-        let mut kinds = HashMap::new();
-        for kind in listed {
-            check_name("the workflow name", kind.name)?;
-            if kinds.insert(kind.name, kind).is_some() {
-                return Err(Error::invalid(format!("two of the host's workflows are named {:?}", kind.name)));
+        let mut definitions = HashMap::new();
+        for definition in listed {
+            check_name("the workflow name", definition.name)?;
+            if definitions.insert(definition.name, definition).is_some() {
+                return Err(Error::invalid(format!("two of the host's workflows are named {:?}", definition.name)));
             }
         }
         let owns_store = providers.is_none();
@@ -90,17 +103,17 @@ impl Builder {
         let kept = lease.clone();
         tokio::spawn(stopped.clone().run_until_cancelled_owned(async move { kept.keep().await }));
         tracing::info!(%service, store = %providers.name, owner = %owner.id, "host started");
-        Ok(Host::new(Engine {
+        Ok(Host::new(Runtime {
             settings: settings.host,
             shutdown_timeout: settings.shutdown.timeout,
             service,
-            kinds,
+            definitions,
             provided,
             providers,
             owns_store,
             lease,
             mailboxes: Default::default(),
-            stage: Arc::default(),
+            exclusion: Arc::default(),
             work,
             closing: stopped.child_token(),
             stopped,

@@ -4,13 +4,18 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Host, Step, StepError, engine::Engine, finite};
-use crate::model::{Changes, Error, Held, Instance, InstanceId, Property, Status, Task, Timestamp, When};
+use super::{
+    errors::{Step, StepError},
+    finite,
+    handle::Host,
+    runtime::Runtime,
+};
+use crate::model::{Changes, Held, Instance, InstanceId, Property, Status, Timestamp, Trigger, When};
 
 /// A step's view of its instance. What it changes here is saved together with the state, or not at all.
 pub struct Context {
-    pub(super) engine: Arc<Engine>,
-    pub(super) held: Box<Held>,
+    pub(super) runtime: Arc<Runtime>,
+    pub(super) held: Arc<Held>,
     pub(super) changes: Changes,
     /// A value that the step set and that cannot be saved. The step ends with this.
     pub(super) mistake: Option<StepError>,
@@ -34,16 +39,16 @@ impl Context {
 
     /// The id of the message being handled, if its sender gave one.
     pub fn message_id(&self) -> Option<&str> {
-        match &self.held.task {
-            Some(Task::Message(id)) => id.as_deref(),
+        match &self.held.trigger {
+            Some(Trigger::Message(id)) => id.as_deref(),
             _ => None,
         }
     }
 
     /// The operator's reason, in [`Workflow::on_cancel`](super::Workflow::on_cancel).
     pub fn cancel_reason(&self) -> Option<&str> {
-        match &self.held.task {
-            Some(Task::Cancel { reason, .. }) => reason.as_deref(),
+        match &self.held.trigger {
+            Some(Trigger::Cancel { reason, .. }) => reason.as_deref(),
             _ => None,
         }
     }
@@ -57,7 +62,7 @@ impl Context {
     ///
     /// Without one, the error faults the instance with `not-provided`.
     pub fn get<T: Clone + Send + Sync + 'static>(&self) -> Step<T> {
-        self.engine.provided.get().cloned().ok_or_else(|| {
+        self.runtime.provided.get().cloned().ok_or_else(|| {
             StepError::fault("not-provided", format!("the host was not given a {}", std::any::type_name::<T>()))
         })
     }
@@ -65,7 +70,7 @@ impl Context {
     /// The host, for sending to other instances from this step. Such a message counts as part of the step, so it is
     /// still delivered during a shutdown. It is not undone if the step fails: give it an id.
     pub fn host(&self) -> Host {
-        Host::within_step(self.engine.clone())
+        Host::within_step(self.runtime.clone())
     }
 
     /// Says that there is more to do now: after the save, [`Workflow::on_run`](super::Workflow::on_run) is called.
@@ -98,13 +103,10 @@ impl Context {
     /// A value that JSON cannot hold, such as NaN, faults the instance with `bad-property` when the step ends.
     pub fn set_property(&mut self, name: impl Into<String>, value: impl Serialize) {
         let name = name.into();
-        match finite::check(&value)
-            .map_err(|error| Error::invalid(error.to_string()))
-            .and_then(|()| Property::of(&value))
-        {
+        match finite::to_json(&value).and_then(|json| Property::from_json(json.text())) {
             Ok(value) => _ = self.changes.properties.insert(name, value),
             Err(error) => {
-                let message = format!("the property {name:?} cannot be written as JSON: {error}");
+                let message = format!("the property {name:?} {error}");
                 self.mistake.get_or_insert(StepError::fault("bad-property", message));
             }
         }

@@ -11,33 +11,33 @@ use axum::{
     routing::{get, post},
 };
 
-use super::{SendError, engine::Engine, problem::Problem};
+use super::{SendError, problem::Problem, runtime::Runtime};
 use crate::model::{Action, Code, Failure, InstanceId, Result};
 
-pub(super) fn router(engine: Arc<Engine>) -> Router {
-    let base = format!("{}/_control", engine.service.path.encoded());
+pub(super) fn router(runtime: Arc<Runtime>) -> Router {
+    let base = format!("{}/_control", runtime.service.path.encoded());
     Router::new()
         .route(&base, get(probe))
         .route(&format!("{base}/{{instance}}/{{action}}"), post(prompt))
-        .with_state(engine)
+        .with_state(runtime)
 }
 
-async fn probe(State(engine): State<Arc<Engine>>) -> Result<StatusCode> {
-    engine.check_open().map(|()| StatusCode::NO_CONTENT)
+async fn probe(State(runtime): State<Arc<Runtime>>) -> Result<StatusCode> {
+    runtime.check_open().map(|()| StatusCode::NO_CONTENT)
 }
 
 /// The body says nothing that the store does not (I4). It is read so that the connection can be used again.
 async fn prompt(
-    State(engine): State<Arc<Engine>>,
+    State(runtime): State<Arc<Runtime>>,
     Path((instance, action)): Path<(String, String)>,
     _body: Bytes,
 ) -> Result<Response> {
     let instance: InstanceId = instance.parse()?;
     let answer = if action == "run" {
-        engine.wake(instance).await
+        runtime.wake(instance).await
     } else {
         Action::try_from(action)?;
-        engine.control(instance).await
+        runtime.control(instance).await
     };
     Ok(match answer {
         Ok(_) => StatusCode::NO_CONTENT.into_response(),

@@ -7,6 +7,18 @@ pub(super) fn check(value: &(impl Serialize + ?Sized)) -> Result<()> {
     value.serialize(Finite)
 }
 
+use crate::model::Json;
+
+/// Serializes a value, unless JSON cannot hold it.
+pub(super) fn to_json(value: &impl Serialize) -> crate::model::Result<Json> {
+    let json = Json::of(value)?;
+    // serde_json writes NaN and infinity as null, so a text without one needs no second look.
+    if json.text().contains("null") {
+        check(value).map_err(|error| crate::model::Error::invalid(format!("cannot be written as JSON: {error}")))?;
+    }
+    Ok(json)
+}
+
 /// Looks at every number and writes nothing.
 struct Finite;
 

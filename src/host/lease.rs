@@ -53,11 +53,11 @@ impl Lease {
         self.owner.id
     }
 
-    /// Makes up a lock id. Renewals name it from now until the ticket is dropped.
-    pub(super) fn ticket(self: &Arc<Self>) -> Ticket {
-        let ticket = Ticket { lock: LockId::generate(), marks: Arc::default(), lease: self.clone() };
-        self.locks.lock().insert(ticket.lock, ticket.marks.clone());
-        ticket
+    /// Makes up a lock id. Renewals name it from now until the handle is dropped.
+    pub(super) fn handle(self: &Arc<Self>) -> LockHandle {
+        let handle = LockHandle { lock: LockId::generate(), marks: Arc::default(), lease: self.clone() };
+        self.locks.lock().insert(handle.lock, handle.marks.clone());
+        handle
     }
 
     /// Waits, for a bounded time, until the lease is known to run.
@@ -158,13 +158,13 @@ impl Lease {
 }
 
 /// A lock that is asked for or held. Once this is dropped, the store frees the lock within about a lease.
-pub(super) struct Ticket {
+pub(super) struct LockHandle {
     pub(super) lock: LockId,
     marks: Arc<Marks>,
     lease: Arc<Lease>,
 }
 
-impl Ticket {
+impl LockHandle {
     pub(super) fn set_granted(&self) {
         self.marks.granted.store(true, SeqCst);
     }
@@ -193,7 +193,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for LockHandle {
     fn drop(&mut self) {
         self.lease.locks.lock().remove(&self.lock);
     }

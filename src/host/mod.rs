@@ -4,24 +4,28 @@
 //! [`Host::control_router`] where the daemon can reach it. [`testing`] runs the same workflows in memory, with a clock
 //! that a test moves.
 
+mod actor;
 mod builder;
 mod context;
 mod control;
-mod engine;
 mod errors;
 mod finite;
 mod handle;
-mod holding;
+mod intake;
 mod lease;
-mod mail;
+mod mailbox;
 pub(crate) mod problem;
-mod resident;
+mod runtime;
+mod sending;
+mod step;
 mod taking;
+#[cfg(feature = "sqlite")]
 pub mod testing;
 mod workflow;
 
 pub use builder::Builder;
 pub use context::Context;
 pub use errors::{SendError, Step, StepError};
-pub use handle::{Address, Host};
+pub use handle::Host;
+pub use sending::Address;
 pub use workflow::Workflow;

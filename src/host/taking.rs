@@ -1,10 +1,10 @@
 //! Begins the step that a request needs, through lapses of the host's lease.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use super::{engine::Engine, holding::Holding, lease::Ticket, mail::Mail};
+use super::{lease::LockHandle, mailbox::Envelope, runtime::Runtime, step::HeldLock};
 use crate::{
-    engine::{self, Begun, Holder, Patience, Taker},
+    engine::{self, Begun, Holder, Taker, WaitPolicy},
     model::{Code, Creation, LockRequest, Result},
     settings::OnLocked,
 };
@@ -15,7 +15,7 @@ const LEASE_LAPSES: u32 = 3;
 
 /// Why a lock is being asked for now.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Occasion {
+pub(super) enum Reason {
     Ordinary,
     /// The host gave way to a waiter while this request was in line.
     AfterGivingWay,
@@ -25,39 +25,43 @@ pub(super) enum Occasion {
 
 /// Begins under the lock that is `kept` from the last step, or else under a new one.
 pub(super) async fn begin(
-    engine: &Engine,
-    mail: &Mail,
-    kept: Option<Holding>,
-    occasion: Occasion,
-) -> Result<(Ticket, Begun)> {
-    let version_of = |workflow: &str| engine.kinds.get(workflow).map(|kind| kind.version);
-    let workflow = mail.kind.map(|kind| kind.name);
-    let taker = Taker { holder: Holder::Local, workflow, starts: mail.create, version_of: &version_of };
-    let store = &*engine.providers.store;
-    if let Some(Holding { ticket, held, .. }) = kept {
-        return Ok((ticket, engine::begin_next(store, held, &mail.purpose, &taker).await?));
+    runtime: &Runtime,
+    envelope: &Envelope,
+    kept: Option<HeldLock>,
+    reason: Reason,
+) -> Result<(LockHandle, Begun)> {
+    let version_of = |workflow: &str| runtime.definitions.get(workflow).map(|definition| definition.version);
+    let workflow = envelope.workflow.map(|(name, _)| name);
+    let taker = Taker { holder: Holder::Local, workflow, starts: envelope.create, version_of: &version_of };
+    let store = &*runtime.providers.store;
+    if let Some(HeldLock { handle, held, .. }) = kept {
+        return Ok((
+            handle,
+            engine::begin_next(store, Box::new(Arc::unwrap_or_clone(held)), &envelope.purpose, &taker).await?,
+        ));
     }
-    let ticket = engine.lease.ticket();
-    let creation = mail.kind.filter(|_| mail.create);
+    let handle = runtime.lease.handle();
+    let creation = workflow.filter(|_| envelope.create);
     let request = LockRequest {
-        lock: ticket.lock,
-        owner: engine.lease.owner(),
-        target: mail.target.clone(),
-        purpose: mail.purpose.clone(),
-        create: creation.map(|kind| Creation { service: engine.service.clone(), workflow: kind.name.to_owned() }),
-        version: mail.kind.map(|kind| kind.version),
+        lock: handle.lock,
+        owner: runtime.lease.owner(),
+        target: envelope.target.clone(),
+        site: Some(runtime.service.site.clone()),
+        purpose: envelope.purpose.clone(),
+        create: creation.map(|name| Creation { service: runtime.service.clone(), workflow: name.to_owned() }),
+        version: envelope.workflow.map(|(_, version)| version),
         waiting: None,
-        alone: occasion == Occasion::Alone,
+        alone: reason == Reason::Alone,
     };
     request.check()?;
     let (mut lapses, mut repeated) = (0, false);
     loop {
-        engine.lease.valid().await?;
-        match engine::begin(store, &request, patience(engine, mail, occasion), &taker).await {
-            Ok(begun) => return Ok((ticket, begun)),
+        runtime.lease.valid().await?;
+        match engine::begin(store, &request, wait_policy(runtime, envelope, reason), &taker).await {
+            Ok(begun) => return Ok((handle, begun)),
             Err(error) if error.code == Code::LockLost && lapses < LEASE_LAPSES => {
                 lapses += 1;
-                engine.lease.expire();
+                runtime.lease.expire();
             }
             // The lock may have been granted, and the same request gets the same grant (F4).
             Err(error) if error.is_transient() && !repeated => repeated = true,
@@ -66,15 +70,15 @@ pub(super) async fn begin(
     }
 }
 
-fn patience(engine: &Engine, mail: &Mail, occasion: Occasion) -> Patience {
-    let on_locked = engine.settings.on_locked;
+fn wait_policy(runtime: &Runtime, envelope: &Envelope, reason: Reason) -> WaitPolicy {
+    let on_locked = runtime.settings.on_locked;
     // The time spent in line counts, or a queue behind another host's lock would wait once for each message.
-    let lock_wait = engine.settings.lock_wait.saturating_sub(mail.posted.elapsed());
-    match occasion {
-        Occasion::Ordinary => Patience { on_locked, lock_wait },
-        Occasion::AfterGivingWay if on_locked != OnLocked::NoRetry => {
-            Patience { on_locked, lock_wait: lock_wait.max(COMEBACK) }
+    let lock_wait = runtime.settings.lock_wait.saturating_sub(envelope.posted.elapsed());
+    match reason {
+        Reason::Ordinary => WaitPolicy { on_locked, lock_wait },
+        Reason::AfterGivingWay if on_locked != OnLocked::NoRetry => {
+            WaitPolicy { on_locked, lock_wait: lock_wait.max(COMEBACK) }
         }
-        _ => Patience { on_locked: OnLocked::AggressiveRetry, lock_wait: COMEBACK },
+        _ => WaitPolicy { on_locked: OnLocked::AggressiveRetry, lock_wait: COMEBACK },
     }
 }

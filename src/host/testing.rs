@@ -40,7 +40,7 @@ use std::time::Duration;
 
 use super::{Address, Builder, Host, SendError, StepError, Workflow, workflow::load};
 use crate::{
-    model::{Action, Filter, Instance, InstanceId, Operation, PageRequest, Request, Status, Target},
+    model::{Action, Instance, InstanceId, Operation, Request, Status, Target},
     provider::Memory,
     settings::Settings,
 };
@@ -106,17 +106,17 @@ impl TestHost {
 
     /// Jumps from one due time to the next for at most `limit`, and says how far it has jumped.
     async fn run_for(&self, limit: Duration) -> Result<Duration> {
-        let (engine, control) = (&self.host.engine, &self.memory.providers.control);
+        let (runtime, control) = (&self.host.runtime, &self.memory.providers.control);
         let mut passed = Duration::ZERO;
         loop {
-            engine.work.wait().await;
+            runtime.work.wait().await;
             let left = limit.saturating_sub(passed);
             let next = control.due(left).await?.into_iter().min_by_key(|&(_, wait)| wait);
             let Some((service, wait)) = next else { return Ok(passed) };
             self.memory.advance(wait);
             passed += wait;
             for wake in control.claim_wakes(&service, 1).await? {
-                engine.wake(wake.instance).await?;
+                runtime.wake(wake.instance).await?;
             }
         }
     }
@@ -125,10 +125,10 @@ impl TestHost {
     ///
     /// Only what was saved survives. Unfinished work carries on with the next call that waits for steps.
     pub async fn crash(&mut self) -> Result<()> {
-        let engine = &self.host.engine;
-        engine.stopped.cancel();
-        engine.work.wait().await;
-        engine.providers.store.remove_owner(engine.lease.owner()).await?;
+        let runtime = &self.host.runtime;
+        runtime.stopped.cancel();
+        runtime.work.wait().await;
+        runtime.providers.store.remove_owner(runtime.lease.owner()).await?;
         self.host = self.recipe.clone().start().await?;
         Ok(())
     }
@@ -171,7 +171,7 @@ impl TestHost {
         let (id, providers) = (self.find::<W>(at.into()).await?, &self.memory.providers);
         let request = Request { reason: reason.map(str::to_owned), ..Request::new(action, "test") };
         providers.operate_on(&request, id).await?;
-        let applied = self.host.engine.control(id).await.map(drop);
+        let applied = self.host.runtime.control(id).await.map(drop);
         if applied.is_err() {
             providers.operate_on(&Request::new(Operation::Withdraw, "test"), id).await?;
         }
@@ -199,13 +199,10 @@ impl TestHost {
     }
 
     async fn find<W: Workflow>(&self, at: Address) -> Result<InstanceId> {
-        let target = at.among::<W>();
-        let filter = match target.clone() {
-            Target::Id(id) => return Ok(id),
-            Target::Key { workflow, key } => Filter { workflow: Some(workflow), key: Some(key), ..Filter::default() },
-        };
-        let found = self.memory.providers.query.list(&filter, PageRequest::first(1)).await?.items.pop();
-        Ok(found.ok_or_else(|| target.not_found())?.id)
+        match at.among::<W>() {
+            Target::Id(id) => Ok(id),
+            Target::Key { workflow, key } => Ok(self.host.client().find(&workflow, &key).await?),
+        }
     }
 }
 

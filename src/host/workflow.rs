@@ -1,11 +1,16 @@
 //! The trait that applications implement, and the running of its handlers on a stored state.
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::FutureExt;
 use serde::{Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Context, Step, StepError, finite};
-use crate::model::{Instance, Json, Status, Task};
+use super::{
+    context::Context,
+    errors::{Step, StepError},
+    finite,
+    runtime::{Activation, Definition},
+};
+use crate::model::{Changes, Instance, Json, Status, Trigger};
 
 /// One kind of long-lived work. The implementing type is an instance's state, and its methods are the steps.
 ///
@@ -16,8 +21,8 @@ pub trait Workflow: Default + Serialize + DeserializeOwned + Send + 'static {
     const NAME: &'static str;
     /// Saved with the state. Raise it when older code could not handle what this code saves.
     const VERSION: u32 = 1;
-    /// What can be sent to an instance.
-    type Message: Send + 'static;
+    /// What can be sent to an instance. It travels as JSON.
+    type Message: Serialize + DeserializeOwned + Send + 'static;
     /// What the sender gets back. It is stored if the message has an id.
     type Reply: Serialize + DeserializeOwned + Send + 'static;
 
@@ -54,47 +59,38 @@ pub trait Workflow: Default + Serialize + DeserializeOwned + Send + 'static {
     }
 }
 
-/// The step for one message, with the workflow's type erased.
-pub(super) type Letter = Box<dyn for<'a> FnOnce(&'a mut Context) -> BoxFuture<'a, Step> + Send>;
-
-pub(super) fn letter<W: Workflow>(message: W::Message) -> Letter {
-    Box::new(|cx| {
-        Box::pin(async move {
-            let mut state = load::<W>(cx.instance())?;
-            let reply = state.on_message(cx, message).await?;
-            cx.changes.reply = Some(encode("reply", &reply)?);
-            keep(&state, cx)
-        })
-    })
-}
-
-/// A workflow that a host has, with its type erased.
-#[derive(Clone, Copy)]
-pub(super) struct Kind {
-    pub(super) name: &'static str,
-    pub(super) version: u32,
-    /// Runs any task but a message.
-    pub(super) perform: for<'a> fn(&'a mut Context, &'a Task) -> BoxFuture<'a, Step>,
-}
-
-impl Kind {
+impl Definition {
     pub(super) fn of<W: Workflow>() -> Self {
-        Self { name: W::NAME, version: W::VERSION, perform: |cx, task| perform::<W>(cx, task).boxed() }
+        Self { name: W::NAME, version: W::VERSION, step: |activation| step::<W>(activation).boxed() }
     }
 }
 
-async fn perform<W: Workflow>(cx: &mut Context, task: &Task) -> Step {
-    let mut state = load::<W>(cx.instance())?;
-    match task {
-        Task::Timer(name) => state.on_timer(cx, name).await?,
-        Task::Cancel { .. } => state.on_cancel(cx).await?,
-        Task::Run => {
-            cx.changes.status = Some(Status::Idle);
-            state.on_run(cx).await?;
+async fn step<W: Workflow>(Activation { runtime, held, message }: Activation) -> Step<Changes> {
+    let mut state = load::<W>(&held.instance)?;
+    let mut cx = Context { runtime, held: held.clone(), changes: Changes::default(), mistake: None };
+    match &held.trigger {
+        Some(Trigger::Message(_)) => {
+            let message = read_message::<W>(message.as_ref())?;
+            let reply = state.on_message(&mut cx, message).await?;
+            cx.changes.reply = Some(encode("reply", &reply)?);
         }
-        Task::Message(_) => unreachable!("a message brings its own step"),
+        Some(Trigger::Timer(name)) => state.on_timer(&mut cx, name).await?,
+        Some(Trigger::Cancel { .. }) => state.on_cancel(&mut cx).await?,
+        Some(Trigger::Run) | None => {
+            cx.changes.status = Some(Status::Idle);
+            state.on_run(&mut cx).await?;
+        }
     }
-    keep(&state, cx)
+    if let Some(mistake) = cx.mistake {
+        return Err(mistake);
+    }
+    Ok(Changes { state: Some(encode("state", &state)?), version: Some(W::VERSION), ..cx.changes })
+}
+
+/// A message that cannot be read is its sender's mistake, and must not harm the instance.
+fn read_message<W: Workflow>(message: Option<&Json>) -> Step<W::Message> {
+    serde_json::from_str(message.map_or("null", Json::text))
+        .map_err(|error| StepError::reject("bad-message", format!("{:?} cannot read the message: {error}", W::NAME)))
 }
 
 /// Every step decodes the saved state anew, so that a failed one can leave nothing half-changed behind (I9, I10).
@@ -149,18 +145,7 @@ fn unreadable<'de, W: Workflow, T: DeserializeOwned>(
     StepError::fault("bad-state", message)
 }
 
-fn keep<W: Workflow>(state: &W, cx: &mut Context) -> Step {
-    cx.changes.state = Some(encode("state", state)?);
-    cx.changes.version = Some(W::VERSION);
-    Ok(())
-}
-
 fn encode(what: &str, value: &impl Serialize) -> Step<Json> {
-    let fault = |problem: String| StepError::fault(&format!("bad-{what}"), format!("the {what} {problem}"));
-    let json = Json::of(value).map_err(|error| fault(error.message))?;
-    // serde_json writes NaN and infinity as null, so a text without one needs no second look.
-    if json.text().contains("null") {
-        finite::check(value).map_err(|error| fault(format!("cannot be written as JSON: {error}")))?;
-    }
-    Ok(json)
+    finite::to_json(value)
+        .map_err(|error| StepError::fault(&format!("bad-{what}"), format!("the {what} {}", error.message)))
 }

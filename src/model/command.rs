@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
 use super::{
-    Action, BulkId, Code, CommandId, Detail, Error, Failure, Filter, InstanceId, Result, Status, Timestamp,
+    Action, BulkId, Code, CommandId, Cursor, Error, Failure, Filter, InstanceId, Result, Status, Timestamp,
     error::unknown_word, limits,
 };
 
@@ -135,19 +135,6 @@ impl Request {
             Some(command) => Ok(command),
         }
     }
-
-    /// Whether the store would accept the request for an instance as it was read.
-    pub fn rehearse(&self, Detail { instance, command, error, .. }: &Detail) -> Result<()> {
-        match self.action {
-            Operation::Command(_) => self.admit(instance.id, instance.status, command.as_ref()),
-            Operation::Retry => {
-                Self::admit_retry(instance.id, command.as_ref(), error.as_ref().filter(|error| error.gave_up))?;
-                self.admit(instance.id, instance.status, None)
-            }
-            Operation::Withdraw => Self::admit_withdrawal(instance.id, command.clone()).map(drop),
-            Operation::Delete => Ok(()),
-        }
-    }
 }
 
 impl From<Action> for Operation {
@@ -184,7 +171,7 @@ pub struct Accepted {
 }
 
 /// Where a command is on its way to the host.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Display, EnumString, IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumString, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
@@ -197,8 +184,19 @@ pub enum CommandState {
     Pending,
 }
 
+impl CommandState {
+    /// The state of a command that may be handed out again from `next_attempt_at`, if it has ever been.
+    pub fn of(next_attempt_at: Option<Timestamp>, is_claimed: bool, now: Timestamp) -> Self {
+        match next_attempt_at {
+            None => Self::Queued,
+            Some(end) if is_claimed && end > now => Self::Locked,
+            Some(_) => Self::Pending,
+        }
+    }
+}
+
 /// A command in the queue.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
 pub struct Command {
     /// Its id.
@@ -242,7 +240,7 @@ impl Command {
 }
 
 /// How a command ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Display, EnumString, IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumString, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
@@ -260,7 +258,7 @@ pub enum Outcome {
 }
 
 /// A command that has ended (Q10).
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
 pub struct HistoryEntry {
     /// The command's id.
@@ -285,8 +283,15 @@ pub struct HistoryEntry {
     pub ended_at: Timestamp,
 }
 
+impl HistoryEntry {
+    /// Its place in the history.
+    pub fn cursor(&self) -> Cursor {
+        Cursor { major: self.ended_at.timestamp_micros(), minor: self.id.0.unsigned_abs().into() }
+    }
+}
+
 /// The last failed attempt at an instance's command (Q7).
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
 pub struct ErrorEntry {
     /// The instance.

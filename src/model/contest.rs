@@ -33,7 +33,7 @@ pub enum Contest {
     },
     /// The taker does not get it.
     Refuse {
-        /// Whether the taker becomes, or stays, the first waiter.
+        /// Whether the taker becomes, or stays, the first waiter. If not, it loses any place that it has.
         mark: bool,
         /// When it is worth asking again at the latest.
         free_in: Duration,

@@ -1,52 +1,14 @@
 //! What a lock is granted for. The Rust library and the HTTP API both go by this.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Action, Code, Command, CommandId, Error, Failure, Held, Json, Progress, Purpose, Status, limits::quoted};
-
-/// A step that the holder of a lock is to run. The first save under the lock completes it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Task {
-    /// Handle the message, which may have an id.
-    Message(Option<String>),
-    /// Fire the timer of this name.
-    Timer(String),
-    /// Do one piece of unfinished work.
-    Run,
-    /// Run the cancel handler.
-    Cancel {
-        /// The command that asks for it.
-        command: CommandId,
-        /// The operator's reason.
-        reason: Option<String>,
-        /// The command's earlier attempts.
-        #[serde(default)]
-        retries: u32,
-    },
-}
-
-impl Task {
-    /// The command that a cancel is for.
-    pub fn command(&self) -> Option<CommandId> {
-        if let Self::Cancel { command, .. } = self { Some(*command) } else { None }
-    }
-}
-
-/// What the store holds, besides the instance, that bears on a purpose.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Found {
-    /// For a control request: the instance's command.
-    pub command: Option<Command>,
-    /// For a message with an id: the reply that it got before.
-    pub reply: Option<Json>,
-}
+use super::{
+    Action, Code, Command, Error, Failure, Found, Held, Json, Progress, Purpose, Status, Trigger, limits::quoted,
+};
 
 /// What the holder of a lock does next.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Decision {
     /// Run workflow code, then save.
-    Step(Task),
+    Step(Trigger),
     /// Save this suspend, resume or terminate. No workflow code runs.
     Apply(Command),
     /// Fault the instance without running it.
@@ -64,11 +26,11 @@ impl Held {
     pub fn decide(&self, purpose: &Purpose, found: Found, version: Option<u32>) -> Decision {
         let (id, status) = (self.instance.id, self.instance.status);
         let refuse = |code| Decision::Refuse(Error::new(code, format!("instance {id} is {status}")));
-        let task = match (purpose, found) {
+        let trigger = match (purpose, found) {
             (Purpose::Message { .. }, Found { reply: Some(reply), .. }) => return Decision::Replay(reply),
             (Purpose::Control, Found { command: None, .. }) => return Decision::Nothing,
-            (Purpose::Run, _) => match self.due_task() {
-                Some(task) => task,
+            (Purpose::Run, _) => match self.due_trigger() {
+                Some(trigger) => trigger,
                 None => return Decision::Nothing,
             },
             _ if status.is_finished() => return refuse(Code::Finished),
@@ -76,9 +38,9 @@ impl Held {
             (Purpose::Message { .. }, _) if self.progress.canceling.is_some() => {
                 return Decision::Refuse(Error::new(Code::Suspended, format!("instance {id} is being canceled")));
             }
-            (Purpose::Message { id }, _) => Task::Message(id.clone()),
+            (Purpose::Message { id }, _) => Trigger::Message(id.clone()),
             (Purpose::Control, Found { command: Some(command), .. }) => match command.action {
-                Action::Cancel => Task::Cancel {
+                Action::Cancel => Trigger::Cancel {
                     command: command.id,
                     reason: command.reason,
                     retries: command.attempts.saturating_sub(1),
@@ -95,19 +57,19 @@ impl Held {
         }
         match self.too_new(version) {
             Some(error) => Decision::Refuse(error),
-            None => Decision::Step(task),
+            None => Decision::Step(trigger),
         }
     }
 
     /// The timer that is due, or else the unfinished work that may run now.
-    pub fn due_task(&self) -> Option<Task> {
+    pub fn due_trigger(&self) -> Option<Trigger> {
         let now = self.clock.earliest();
         let Progress { run_at, retrying, canceling } = &self.progress;
         match (self.instance.status, self.instance.next_timer()) {
             _ if canceling.is_some() => None,
-            (Status::Active | Status::Idle, Some((name, due))) if due <= now => Some(Task::Timer(name.to_owned())),
-            (Status::Active, _) if retrying.count(&Task::Run) == 0 || run_at.is_none_or(|at| at <= now) => {
-                Some(Task::Run)
+            (Status::Active | Status::Idle, Some((name, due))) if due <= now => Some(Trigger::Timer(name.to_owned())),
+            (Status::Active, _) if retrying.count(&Trigger::Run) == 0 || run_at.is_none_or(|at| at <= now) => {
+                Some(Trigger::Run)
             }
             _ => None,
         }
@@ -134,7 +96,7 @@ mod tests {
     use std::time::Instant;
 
     use super::*;
-    use crate::model::{Changes, Clock, CommandState, Fence, LockId, NewInstance, Service, Timestamp};
+    use crate::model::{Changes, Clock, CommandId, CommandState, Fence, LockId, NewInstance, Service, Timestamp};
 
     fn held(status: Status, crashes: u32) -> Held {
         let now = Timestamp::UNIX_EPOCH;
@@ -147,8 +109,9 @@ mod tests {
             instance: new.complete(now).unwrap(),
             progress: Default::default(),
             crashes,
-            task: None,
+            trigger: None,
             version: None,
+            found: None,
             clock: Clock::new(now, Instant::now()),
         }
     }

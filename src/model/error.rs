@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantNames};
 
-use super::{InstanceId, limits};
+use super::text::{NAME_BYTES, REASON_BYTES, quoted, storable};
 use crate::suggest::did_you_mean;
 
 /// The result of anything in wfms that can fail.
@@ -17,6 +17,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Code {
     /// No such instance, owner, command or token.
     NotFound,
@@ -99,11 +100,6 @@ impl Error {
         Self::new(Code::Unavailable, message)
     }
 
-    /// The [`Code::NotFound`] error for an instance.
-    pub fn no_instance(id: InstanceId) -> Self {
-        Self::new(Code::NotFound, format!("instance {id} does not exist"))
-    }
-
     /// Whether the same call may work later without anybody's help.
     pub fn is_transient(&self) -> bool {
         self.code == Code::Unavailable
@@ -135,10 +131,7 @@ impl Failure {
     /// Makes both parts fit any store (F10). An empty code becomes `error`.
     pub fn new(code: &str, message: &str) -> Self {
         let code = if code.is_empty() { "error" } else { code };
-        Self {
-            code: limits::storable(code, limits::NAME_BYTES),
-            message: limits::storable(message, limits::REASON_BYTES),
-        }
+        Self { code: storable(code, NAME_BYTES), message: storable(message, REASON_BYTES) }
     }
 
     /// Whether the failure carries this code.
@@ -161,5 +154,5 @@ pub(super) fn parse_word<T: FromStr + VariantNames>(what: &str, text: &str) -> R
 pub(super) fn unknown_word(what: &str, text: &str, known: &[&str]) -> Error {
     let hint = did_you_mean(text.trim(), known.iter().copied());
     let hint = if hint.is_empty() { format!("; use one of {}", known.join(", ")) } else { hint };
-    Error::invalid(format!("unknown {what} {}{hint}", limits::quoted(text)))
+    Error::invalid(format!("unknown {what} {}{hint}", quoted(text)))
 }

@@ -3,7 +3,10 @@
 use chrono::SecondsFormat;
 use serde::Serialize;
 
-use super::{Command, CommandState, DaemonInfo, ErrorEntry, Failure, Instance, OwnerId, Status, Timestamp};
+use super::{
+    Command, CommandState, DaemonInfo, ErrorEntry, Failure, Instance, Operation, OwnerId, Request, Result, Status,
+    Timestamp,
+};
 use crate::suggest::did_you_mean;
 
 /// The lock on an instance.
@@ -69,6 +72,21 @@ pub struct Explained {
     pub detail: Detail,
     /// What it is waiting for.
     pub why: String,
+}
+
+impl Request {
+    /// Whether the store would accept the request for an instance as it was read.
+    pub fn rehearse(&self, Detail { instance, command, error, .. }: &Detail) -> Result<()> {
+        match self.action {
+            Operation::Command(_) => self.admit(instance.id, instance.status, command.as_ref()),
+            Operation::Retry => {
+                Self::admit_retry(instance.id, command.as_ref(), error.as_ref().filter(|error| error.gave_up))?;
+                self.admit(instance.id, instance.status, None)
+            }
+            Operation::Withdraw => Self::admit_withdrawal(instance.id, command.clone()).map(drop),
+            Operation::Delete => Ok(()),
+        }
+    }
 }
 
 impl Detail {

@@ -105,6 +105,9 @@ mod tests {
     /// Stores keep these ids, so another hash would double what is imported again.
     #[test]
     fn a_derived_id_never_changes() {
-        assert_eq!(Fingerprint::of(r#"{"a":["b",1.5,null]}"#).id(1).to_string(), "2caa77d1-6906-8c92-9de9-826bb20763b7");
+        assert_eq!(
+            Fingerprint::of(r#"{"a":["b",1.5,null]}"#).id(1).to_string(),
+            "2caa77d1-6906-8c92-9de9-826bb20763b7"
+        );
     }
 }

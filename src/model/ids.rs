@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Error, blank::is_blank};
+use super::{Code, Error, blank::is_blank, text::quoted};
 
 /// Strips what comes along when an id is pasted from JSON, a table or a web page.
 fn unwrapped(text: &str) -> &str {
@@ -34,7 +34,7 @@ macro_rules! uuid_id {
                 Uuid::try_parse(unwrapped(text)).map(Self).map_err(|_| {
                     Error::invalid(format!(
                         "{} is not {}: expected a UUID such as 01941f29-7c00-7a3e-8d52-6b1f0c9e4a77",
-                        super::limits::quoted(text),
+                        quoted(text),
                         $what
                     ))
                 })
@@ -69,7 +69,7 @@ macro_rules! number_id {
 
             fn from_str(text: &str) -> Result<Self, Error> {
                 unwrapped(text).trim_start_matches('#').parse().map(Self).map_err(|_| {
-                    Error::invalid(format!("{} is not {}: expected a whole number", super::limits::quoted(text), $what))
+                    Error::invalid(format!("{} is not {}: expected a whole number", quoted(text), $what))
                 })
             }
         }
@@ -117,6 +117,13 @@ number_id!(
     Fence,
     "a fence"
 );
+
+impl Error {
+    /// The [`Code::NotFound`] error for an instance.
+    pub fn no_instance(id: InstanceId) -> Self {
+        Self::new(Code::NotFound, format!("instance {id} does not exist"))
+    }
+}
 
 #[cfg(test)]
 mod tests {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
-    Error, InstanceId, Json, Property, Result, Service, Status, Timestamp, VirtualPath,
+    Cursor, Error, InstanceId, Json, Property, PropertyValue, Result, Service, Status, Timestamp, VirtualPath,
     blank::{trimmed, visible_name},
     limits::{self, check_count, check_json, check_name, check_text},
     time::in_range,
@@ -38,7 +38,7 @@ pub struct Reply {
 }
 
 /// One run of a workflow.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
 pub struct Instance {
     /// Its id.
@@ -79,10 +79,10 @@ pub struct Instance {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumes_as: Option<Status>,
     /// Its remembered replies, oldest first. Only an export has them.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replies: Vec<Reply>,
     /// The workflow's own data, verbatim. Absent unless it was asked for.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "Json::present", skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "cli", schema(value_type = Json, required = false))]
     pub state: Option<Json>,
 }
@@ -91,6 +91,17 @@ impl Instance {
     /// Where its host is mounted.
     pub fn service(&self) -> Service {
         Service { site: self.site.clone(), path: self.path.clone() }
+    }
+
+    /// Its place in a list of instances.
+    pub fn cursor(&self) -> Cursor {
+        Cursor::of(self.created_at, self.id)
+    }
+
+    /// Its properties in the form in which filters compare them. A null one is as good as absent.
+    pub fn searchable(&self) -> impl Iterator<Item = (&str, PropertyValue)> {
+        let present = self.properties.iter().filter(|(_, value)| !value.is_null());
+        present.map(|(name, value)| (name.as_str(), PropertyValue::of(value)))
     }
 
     /// Its earliest timer.

@@ -1,5 +1,9 @@
 //! How large things may be, and the checks that refuse the rest.
 
+pub(crate) use super::text::quoted;
+#[cfg(feature = "cli")]
+pub(crate) use super::text::storable;
+pub use super::text::{NAME_BYTES, REASON_BYTES};
 use super::{Code, Error, Json, Result};
 
 /// The largest state, and the largest remembered reply.
@@ -9,12 +13,8 @@ pub const STATE_BYTES: usize = 16 << 20;
 pub const NESTING: usize = 100;
 /// The most keys, properties, timers or `waiting_for` entries of one instance.
 pub const ENTRIES: usize = 100;
-/// The longest name or key.
-pub const NAME_BYTES: usize = 512;
 /// The longest property value, as JSON. Name and value must fit one index entry together.
 pub const PROPERTY_BYTES: usize = 2048;
-/// The longest reason. Messages of errors are cut to the same length.
-pub const REASON_BYTES: usize = 4096;
 /// How many message ids an instance remembers, with their replies.
 pub const REPLIES: usize = 32;
 /// An imported instance without its state and replies. One at every limit takes 2.5 MiB if each character is escaped.
@@ -82,18 +82,6 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
 
 pub(crate) fn check_reason(reason: Option<&str>) -> Result<()> {
     reason.map_or(Ok(()), |reason| check_text("the reason", reason, REASON_BYTES))
-}
-
-/// For text that must be kept whatever it holds.
-pub(crate) fn storable(text: &str, limit: usize) -> String {
-    let cut = |text: &str| text[..text.floor_char_boundary(limit)].to_owned();
-    cut(&cut(text).replace('\0', "\u{fffd}"))
-}
-
-/// Somebody's input, short and escaped, for a message about it.
-pub(crate) fn quoted(text: &str) -> String {
-    let shown = &text[..text.floor_char_boundary(80)];
-    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
 }
 
 #[cfg(test)]

@@ -5,9 +5,10 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{
-    Clock, Code, Error, Fence, Instance, InstanceId, LockId, NewInstance, OwnerId, Progress, Result, Service, Task,
-    Timestamp,
+    Clock, Code, Command, Error, Fence, Instance, InstanceId, Json, LockId, NewInstance, OwnerId, Progress, Result,
+    Service, Timestamp, Trigger,
     limits::{check_name, quoted},
+    site_key,
 };
 
 /// Takeovers without a save after which an instance is run alone (I8).
@@ -26,6 +27,13 @@ pub struct Owner {
     pub lease: Duration,
 }
 
+impl Owner {
+    /// Refuses names that could not be stored.
+    pub fn check(&self) -> Result<()> {
+        check_name("the machine name", &self.machine)
+    }
+}
+
 /// The store's answer to a renewal (I3).
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
@@ -41,7 +49,7 @@ pub struct Renewal {
 pub enum Target {
     /// The one with this id.
     Id(InstanceId),
-    /// The one that a key names among the instances of a workflow (I11).
+    /// The one that a key names among the instances of a workflow in a site (I11).
     Key {
         /// The workflow's name.
         workflow: String,
@@ -111,6 +119,8 @@ pub struct LockRequest {
     pub owner: OwnerId,
     /// The instance.
     pub target: Target,
+    /// The taker's site, unless it has not said.
+    pub site: Option<String>,
     /// What the lock is for.
     pub purpose: Purpose,
     /// Creates the instance if it does not exist.
@@ -130,6 +140,7 @@ impl LockRequest {
             lock: LockId::generate(),
             owner,
             target,
+            site: None,
             purpose,
             create: None,
             version: None,
@@ -138,8 +149,24 @@ impl LockRequest {
         }
     }
 
+    /// The site that the instance must be of, in the form in which sites are compared.
+    pub fn site_key(&self) -> Option<String> {
+        self.site.as_ref().or(self.create.as_ref().map(|creation| &creation.service.site)).map(|site| site_key(site))
+    }
+
+    /// The refusal of a key without a site, which names an instance in several.
+    pub fn ambiguous_site(key: &str) -> Error {
+        Error::invalid(format!("several sites have the key {}; say which with site", quoted(key)))
+    }
+
     /// Refuses names that could not be stored.
     pub fn check(&self) -> Result<()> {
+        if let Some(site) = &self.site {
+            check_name("the site name", site)?;
+            if self.create.as_ref().is_some_and(|creation| site_key(&creation.service.site) != site_key(site)) {
+                return Err(Error::invalid("the site to create the instance in is not the host's own"));
+            }
+        }
         if let Target::Key { workflow, key } = &self.target {
             check_name("the workflow name", workflow)?;
             check_name("the key", key)?;
@@ -162,10 +189,10 @@ impl LockRequest {
         Some(instance)
     }
 
-    /// The task to record with the lock, if it is known beforehand.
-    pub fn task(&self) -> Option<Task> {
+    /// The trigger to record with the lock, if it is known beforehand.
+    pub fn trigger(&self) -> Option<Trigger> {
         match &self.purpose {
-            Purpose::Message { id } => Some(Task::Message(id.clone())),
+            Purpose::Message { id } => Some(Trigger::Message(id.clone())),
             Purpose::Control | Purpose::Run => None,
         }
     }
@@ -203,6 +230,15 @@ impl From<Busy> for Error {
     }
 }
 
+/// What the store holds, besides the instance, that bears on a purpose.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Found {
+    /// For a control request: the instance's command.
+    pub command: Option<Command>,
+    /// For a message with an id: the reply that it got before.
+    pub reply: Option<Json>,
+}
+
 /// A lock and the instance under it, as of the grant or the last save.
 #[derive(Debug, Clone)]
 pub struct Held {
@@ -219,9 +255,11 @@ pub struct Held {
     /// The host deaths that count against it since its last save (I8).
     pub crashes: u32,
     /// What the lock was granted for, until a save completes that.
-    pub task: Option<Task>,
+    pub trigger: Option<Trigger>,
     /// The version that the taker named.
     pub version: Option<u32>,
+    /// What [`Store::find`](crate::provider::Store::find) would say, if the store read that after taking the lock.
+    pub found: Option<Found>,
     /// The store's time.
     pub clock: Clock,
 }
@@ -234,9 +272,9 @@ impl Held {
 
     /// How many times in a row the step at hand has asked to be tried again.
     pub fn retries(&self) -> u32 {
-        match &self.task {
-            Some(Task::Cancel { retries, .. }) => *retries,
-            task => task.as_ref().map_or(0, |task| self.progress.retrying.count(task)),
+        match &self.trigger {
+            Some(Trigger::Cancel { retries, .. }) => *retries,
+            trigger => trigger.as_ref().map_or(0, |trigger| self.progress.retrying.count(trigger)),
         }
     }
 

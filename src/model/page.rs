@@ -4,15 +4,32 @@ use std::{fmt, str::FromStr};
 
 use serde::{Serialize, Serializer};
 
-use super::{Error, Result, limits::quoted};
+use super::{Error, InstanceId, Result, Timestamp, limits::quoted};
 
 /// The sort key of the last item of a page. Callers treat its text as opaque.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor {
     /// The first part of the key: a time in microseconds, or an id.
     pub major: i64,
     /// The part that breaks ties.
     pub minor: u128,
+}
+
+impl Cursor {
+    /// The place of something that belongs to an instance, in a list by time.
+    pub fn of(time: Timestamp, instance: InstanceId) -> Self {
+        Self { major: time.timestamp_micros(), minor: instance.0.as_u128() }
+    }
+
+    /// The instance in a place that [`Cursor::of`] gave.
+    pub fn instance(self) -> InstanceId {
+        InstanceId(uuid::Uuid::from_u128(self.minor))
+    }
+
+    /// The least place that is above this one.
+    pub(crate) fn successor(self) -> Self {
+        self.minor.checked_add(1).map_or(Self { major: self.major + 1, minor: 0 }, |minor| Self { minor, ..self })
+    }
 }
 
 impl fmt::Display for Cursor {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CommandId, Failure, Instance, Task, Timestamp};
+use super::{CommandId, Failure, Instance, Timestamp, Trigger};
 
 /// What the store keeps about an instance's own work, beside the instance.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     /// From when its unfinished work may run.
     pub run_at: Option<Timestamp>,
@@ -42,12 +42,12 @@ struct Retry {
 }
 
 impl Retrying {
-    /// How many times in a row this task has asked to be tried again.
-    pub fn count(&self, task: &Task) -> u32 {
-        let retry = match task {
-            Task::Timer(name) => self.timers.get(name),
-            Task::Run => self.run.as_ref(),
-            Task::Message(_) | Task::Cancel { .. } => None,
+    /// How many times in a row this trigger has asked to be tried again.
+    pub fn count(&self, trigger: &Trigger) -> u32 {
+        let retry = match trigger {
+            Trigger::Timer(name) => self.timers.get(name),
+            Trigger::Run => self.run.as_ref(),
+            Trigger::Message(_) | Trigger::Cancel { .. } => None,
         };
         retry.map_or(0, |retry| retry.count)
     }
@@ -58,10 +58,10 @@ impl Retrying {
         worst.map(|retry| (retry.count, &retry.failure))
     }
 
-    pub(super) fn add(&mut self, task: &Task, failure: Failure) {
-        let retry = Retry { count: self.count(task).saturating_add(1), failure };
-        match task {
-            Task::Timer(name) => _ = self.timers.insert(name.clone(), retry),
+    pub(super) fn add(&mut self, trigger: &Trigger, failure: Failure) {
+        let retry = Retry { count: self.count(trigger).saturating_add(1), failure };
+        match trigger {
+            Trigger::Timer(name) => _ = self.timers.insert(name.clone(), retry),
             _ => self.run = Some(retry),
         }
     }

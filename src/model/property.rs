@@ -133,7 +133,7 @@ impl<'de> Deserialize<'de> for Property {
 }
 
 /// A property's value in the form in which it is compared and grouped.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct PropertyValue {
     /// A string itself, a number with all its digits and without an exponent or needless zeros, or anything else as JSON.
     pub text: String,

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{
     Action, Clock, Code, Command, CommandId, Error, Failure, Fence, Held, Instance, Json, LockId, Progress, Property,
-    Reply, Result, SaveId, SaveKey, Status, Task, Timestamp, When, doubling_backoff, instance::distinct,
+    Reply, Result, SaveId, SaveKey, Status, Timestamp, Trigger, When, doubling_backoff, instance::distinct,
 };
 
 /// How a step ended. Only `Changes` changes the state (I9).
@@ -85,15 +85,15 @@ pub struct Saved {
 }
 
 impl Held {
-    /// The save that ends the step named by [`Held::task`] in this way, if there is anything to save (I9).
+    /// The save that ends the step named by [`Held::trigger`] in this way, if there is anything to save (I9).
     pub fn conclude(&self, outcome: StepOutcome) -> Result<Option<Save>> {
         self.check_running()?;
-        Ok(match (outcome, &self.task) {
+        Ok(match (outcome, &self.trigger) {
             (StepOutcome::Changes(changes), _) => Some(self.prepare(changes)?),
-            (StepOutcome::Reject(_) | StepOutcome::Retry(_), Some(Task::Message(_))) => None,
+            (StepOutcome::Reject(_) | StepOutcome::Retry(_), Some(Trigger::Message(_))) => None,
             // The command's own attempts bring it back, and the instance stays closed to other steps until then.
-            (StepOutcome::Retry(_), Some(Task::Cancel { .. })) => None,
-            (StepOutcome::Reject(_), Some(Task::Cancel { .. })) => Some(self.unchanged()),
+            (StepOutcome::Retry(_), Some(Trigger::Cancel { .. })) => None,
+            (StepOutcome::Reject(_), Some(Trigger::Cancel { .. })) => Some(self.unchanged()),
             (StepOutcome::Retry(failure), _) => Some(self.prepare_retry(&failure)?),
             (StepOutcome::Reject(failure) | StepOutcome::Fault(failure), _) => Some(self.prepare_fault(&failure)),
         })
@@ -128,14 +128,14 @@ impl Held {
         let state = save.instance.state.or(self.instance.state.take());
         self.instance = Instance { state, updated_at: saved.clock.earliest(), ..save.instance };
         (self.progress, self.fence, self.clock) = (save.progress, saved.fence, saved.clock);
-        (self.created, self.crashes, self.task) = (save.unstarted, 0, None);
+        (self.created, self.crashes, self.trigger) = (save.unstarted, 0, None);
     }
 
     fn check_running(&self) -> Result<()> {
         let (id, status) = (self.instance.id, self.instance.status);
-        let code = match self.task {
+        let code = match self.trigger {
             _ if status.is_finished() => Code::Finished,
-            Some(Task::Cancel { .. }) => return Ok(()),
+            Some(Trigger::Cancel { .. }) => return Ok(()),
             _ if status.is_stopped() => Code::Suspended,
             _ => return Ok(()),
         };
@@ -143,14 +143,15 @@ impl Held {
     }
 
     fn prepare_retry(&self, failure: &Failure) -> Result<Save> {
-        let (mut save, task) = (self.unchanged(), self.task.as_ref().unwrap_or(&Task::Run));
-        let again = When::After(doubling_backoff(self.progress.retrying.count(task))).resolve(self.clock.latest())?;
-        match task {
-            Task::Timer(name) => _ = save.instance.timers.insert(name.clone(), again),
+        let (mut save, trigger) = (self.unchanged(), self.trigger.as_ref().unwrap_or(&Trigger::Run));
+        let again =
+            When::After(doubling_backoff(self.progress.retrying.count(trigger))).resolve(self.clock.latest())?;
+        match trigger {
+            Trigger::Timer(name) => _ = save.instance.timers.insert(name.clone(), again),
             _ if self.instance.status == Status::Active => save.progress.run_at = Some(again),
             _ => return Err(Error::invalid("there is no step to retry; release the lock instead")),
         }
-        save.progress.retrying.add(task, Failure::new(&failure.code, &failure.message));
+        save.progress.retrying.add(trigger, Failure::new(&failure.code, &failure.message));
         Ok(save)
     }
 
@@ -173,7 +174,7 @@ impl Held {
     fn succeed(&self, save: &mut Save, changes: Changes, now: Timestamp) -> Result<()> {
         let (instance, retrying) = (&mut save.instance, &mut save.progress.retrying);
         save.unstarted = false;
-        if let Some(Task::Timer(name)) = &self.task {
+        if let Some(Trigger::Timer(name)) = &self.trigger {
             instance.timers.remove(name);
             retrying.forget_timer(name);
         }
@@ -202,8 +203,8 @@ impl Held {
         save.keys_changed = instance.keys != self.instance.keys;
         save.properties_changed = instance.properties != self.instance.properties;
 
-        match &self.task {
-            Some(Task::Cancel { command, reason, .. }) => save.act(*command, Action::Cancel, reason.clone()),
+        match &self.trigger {
+            Some(Trigger::Cancel { command, reason, .. }) => save.act(*command, Action::Cancel, reason.clone()),
             _ if changes.status.is_some_and(Status::is_stopped) => {
                 return Err(Error::invalid(
                     "a save cannot set the status to suspended or faulted; give a fault instead",
@@ -211,10 +212,10 @@ impl Held {
             }
             _ => save.enter(changes.status.unwrap_or(self.instance.status)),
         }
-        if let Some(Task::Message(Some(id))) = &self.task {
+        if let Some(Trigger::Message(Some(id))) = &self.trigger {
             save.reply = Some(Reply { message_id: id.clone(), reply: changes.reply.unwrap_or_else(Json::null) });
         }
-        if matches!(self.task, Some(Task::Run) | None) || save.instance.status != Status::Active {
+        if matches!(self.trigger, Some(Trigger::Run) | None) || save.instance.status != Status::Active {
             save.progress.retrying.forget_run();
         }
         // The time stays put from step to step, so that the store need not move the instance in its indexes.

@@ -11,6 +11,7 @@ use super::{Error, Result, Timestamp, error::parse_word};
 )]
 #[serde(rename_all = "snake_case", try_from = "String")]
 #[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
 pub enum Role {
     /// Reads everything but state.
     Viewer,

@@ -1,19 +1,24 @@
 //! Looking after a store: its schema, imports, retention, tokens and sessions.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use async_trait::async_trait;
+use chrono::TimeDelta;
+use serde::{Deserialize, Serialize};
 
-use crate::model::{InstanceId, NewInstance, Result, Role, Token};
+use super::{
+    bulks::Bulks,
+    control::{Control, Imported, Purge},
+    query::Query,
+    record::{Record, RecordWrite, Which},
+    store::Store,
+};
+use crate::model::{
+    Code, Error, Json, NewInstance, Result, Role, Token,
+    limits::{check_name, quoted},
+};
 
-/// What became of one imported instance.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Imported {
-    /// It is now in the store.
-    Created(InstanceId),
-    /// The store already had an instance with this id, and kept it.
-    Exists(InstanceId),
-}
+const TOKEN: &str = "token";
+const SESSION: &str = "session";
 
 /// How long things are kept. `None` is for ever (I12).
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -24,43 +29,93 @@ pub struct Retention {
     pub history: Option<Duration>,
 }
 
-/// Administration.
-#[async_trait]
-pub trait Admin: Send + Sync {
-    /// Creates the schema or brings it up to date, and says whether there was anything to do, now or, on the first call,
-    /// when the store was opened.
-    ///
-    /// Any number of processes may call it at once. It refuses a schema that is too new for this release (F11).
-    async fn migrate(&self) -> Result<bool>;
+#[derive(Serialize, Deserialize)]
+struct StoredToken {
+    role: Role,
+    hash: String,
+}
 
-    /// Inserts instances, never overwriting, with one result for each, in their order.
-    ///
-    /// An instance that is invalid, or whose key is taken, is refused alone. Pass a few thousand at most.
-    async fn import(&self, instances: Vec<NewInstance>) -> Result<Vec<Result<Imported>>>;
+/// Administration of any store.
+#[derive(Clone)]
+pub struct Admin {
+    pub(super) store: Arc<dyn Store>,
+    pub(super) query: Arc<dyn Query>,
+    pub(super) control: Arc<dyn Control>,
+}
+
+impl Admin {
+    /// See [`Control::migrate`].
+    pub async fn migrate(&self) -> Result<bool> {
+        self.control.migrate().await
+    }
+
+    /// See [`Control::import`].
+    pub async fn import(&self, instances: Vec<NewInstance>) -> Result<Vec<Result<Imported>>> {
+        self.control.import(instances).await
+    }
 
     /// Deletes some of what is older than `retention` allows, expired sessions, and the records of long-dead processes.
     ///
     /// Returns how many instances and history entries went; call it again until that is zero.
-    async fn purge(&self, retention: Retention) -> Result<u64>;
+    pub async fn purge(&self, retention: Retention) -> Result<u64> {
+        let now = self.query.now().await?;
+        let before = |age: Option<Duration>| now.checked_sub_signed(TimeDelta::from_std(age?).ok()?);
+        let purge = Purge { finished_before: before(retention.finished), history_before: before(retention.history) };
+        if let Some(before) = purge.history_before {
+            Bulks { query: self.query.clone(), control: self.control.clone() }.forget_history(before).await?;
+        }
+        self.control.purge(purge).await
+    }
 
     /// Stores a token's hash. Fails with `key-taken` if the name is in use.
-    async fn add_token(&self, name: &str, role: Role, hash: &str) -> Result<()>;
+    pub async fn add_token(&self, name: &str, role: Role, hash: &str) -> Result<()> {
+        check_name("the token's name", name)?;
+        let write = RecordWrite::put(TOKEN, name, Json::of(&StoredToken { role, hash: hash.to_owned() })?);
+        if self.control.write_record(&RecordWrite { if_version: Some(0), ..write }).await? {
+            return Ok(());
+        }
+        Err(Error::new(Code::KeyTaken, format!("a token named {} exists; revoke it first", quoted(name))))
+    }
 
     /// Every token, by name.
-    async fn tokens(&self) -> Result<Vec<Token>>;
+    pub async fn tokens(&self) -> Result<Vec<Token>> {
+        let token = |record: Record| {
+            let StoredToken { role, hash } = record.read()?;
+            Ok(Token { name: record.name, role, created_at: record.created_at, hash })
+        };
+        self.query.records(TOKEN, Which::ALL).await?.items.into_iter().rev().map(token).collect()
+    }
 
     /// Forgets a token, or fails with `not-found`.
-    async fn revoke_token(&self, name: &str) -> Result<()>;
+    pub async fn revoke_token(&self, name: &str) -> Result<()> {
+        check_name("the token's name", name)?;
+        if self.control.write_record(&RecordWrite::delete(TOKEN, name)).await? {
+            return Ok(());
+        }
+        Err(Error::new(Code::NotFound, format!("no token is named {}", quoted(name))))
+    }
 
     /// Stores the hash of a new dashboard session, which stands for the token with `token_hash` for `lifetime`.
-    async fn add_session(&self, hash: &str, token_hash: &str, lifetime: Duration) -> Result<()>;
+    pub async fn add_session(&self, hash: &str, token_hash: &str, lifetime: Duration) -> Result<()> {
+        let write = RecordWrite::put(SESSION, hash, Json::of(&token_hash)?);
+        // Not durable, so that an operator can sign in while a synchronous standby is away.
+        self.control.write_record(&RecordWrite { lifetime: Some(lifetime), durable: false, ..write }).await.map(drop)
+    }
 
     /// The token that a session stands for. `None` once the session has ended or expired, or the token is revoked.
-    async fn session(&self, hash: &str) -> Result<Option<Token>>;
+    pub async fn session(&self, hash: &str) -> Result<Option<Token>> {
+        let Some(session) = self.query.records(SESSION, Which::Named(hash)).await?.items.pop() else { return Ok(None) };
+        let token_hash: String = session.read()?;
+        Ok(self.tokens().await?.into_iter().find(|token| token.hash == token_hash))
+    }
 
     /// Forgets a session, durably. One that is not known is no error.
-    async fn end_session(&self, hash: &str) -> Result<()>;
+    pub async fn end_session(&self, hash: &str) -> Result<()> {
+        self.control.write_record(&RecordWrite::delete(SESSION, hash)).await.map(drop)
+    }
 
-    /// Closes the connections, so that the process can exit tidily.
-    async fn close(&self);
+    /// See [`Store::close`].
+    pub async fn close(&self) {
+        self.store.close().await;
+    }
 }

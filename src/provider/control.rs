@@ -1,22 +1,68 @@
-//! What operators and daemons need of a store: the command queue and the waking of instances.
+//! What operators and daemons change in a store: the command queue, wakes, imports, retention and records.
 
 use std::{collections::HashSet, time::Duration};
 
 use async_trait::async_trait;
-use uuid::Uuid;
 
+use super::record::RecordWrite;
 use crate::model::{
-    Claim, ClaimRequest, DaemonInfo, Failure, InstanceId, KnownService, Receipt, Report, Reported, Request, Result,
-    Service, Wake,
+    BulkId, Claim, ClaimRequest, Failure, Filter, InstanceId, KnownService, NewInstance, Receipt, Report, Reported,
+    Request, Result, Service, Timestamp, Wake,
 };
 
-/// The command queue (Q1 to Q10) and the search for runnable instances (I7).
+/// What an operation is part of.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    /// Nothing: the instances were named.
+    Named,
+    /// An action on a filter.
+    Bulk(BulkStep<'a>),
+    /// The stop of this action on a filter. A withdrawal treats any other's command as absent.
+    StopOf(BulkId),
+}
+
+/// One transaction of an action on a filter.
+#[derive(Clone, Copy)]
+pub struct BulkStep<'a> {
+    /// The action, which its commands name.
+    pub id: BulkId,
+    /// Instances that no longer match this are left out, and get no result.
+    pub filter: &'a Filter,
+    /// Gives the write that records the results. If its version is not current, nothing is done and the error is `busy`.
+    pub progress: &'a (dyn Fn(&[Result<Receipt>]) -> Result<RecordWrite> + Sync),
+}
+
+/// What became of one imported instance.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Imported {
+    /// It is now in the store.
+    Created(InstanceId),
+    /// The store already had an instance with this id, and kept it.
+    Exists(InstanceId),
+}
+
+/// What is old enough to be deleted (I12).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Purge {
+    /// Finished instances whose last save was before this.
+    pub finished_before: Option<Timestamp>,
+    /// History entries that ended before this.
+    pub history_before: Option<Timestamp>,
+}
+
+/// The command queue (Q1 to Q10), the search for runnable instances (I7), and all other writes that need no lock.
 #[async_trait]
 pub trait Control: Send + Sync {
     /// Enqueues, retries, withdraws or deletes, with one result per instance, in their order.
     ///
     /// One instance's refusal does not hold up the others. Pass a few thousand at most: it is one transaction.
-    async fn operate(&self, request: &Request, instances: &[InstanceId]) -> Result<Vec<Result<Receipt>>>;
+    async fn execute(
+        &self,
+        request: &Request,
+        instances: &[InstanceId],
+        scope: Scope<'_>,
+    ) -> Result<Vec<Result<Receipt>>>;
 
     /// Every service, and its newest command.
     async fn services(&self) -> Result<Vec<KnownService>>;
@@ -33,16 +79,36 @@ pub trait Control: Send + Sync {
     async fn due(&self, horizon: Duration) -> Result<Vec<(Service, Duration)>>;
 
     /// Takes up to `limit` runnable instances, longest due first. Each is handed out again after
-    /// [`doubling_backoff`](crate::model::doubling_backoff) unless it saves meanwhile, so success needs no report.
+    /// [`doubling_backoff`](super::protocol::doubling_backoff) unless it saves meanwhile, so success needs no report.
     async fn claim_wakes(&self, service: &Service, limit: usize) -> Result<Vec<Wake>>;
 
     /// Records why `run` failed, for `show`, and returns the instances for which it did: those that have not been saved
     /// since their wake. After `locked`, the backoff starts afresh.
     async fn report_wakes(&self, failures: &[(Wake, Failure)]) -> Result<HashSet<InstanceId>>;
 
-    /// Says that a daemon is alive, and what it serves.
-    async fn heartbeat(&self, daemon: &DaemonInfo) -> Result<()>;
+    /// Inserts instances, never overwriting, with one result for each, in their order.
+    ///
+    /// An instance that is invalid, or whose key is taken, is refused alone. Pass a few thousand at most.
+    async fn import(&self, instances: Vec<NewInstance>) -> Result<Vec<Result<Imported>>>;
 
-    /// Says that a daemon has stopped.
-    async fn remove_daemon(&self, daemon: Uuid) -> Result<()>;
+    /// Deletes some of what is old enough, and says how many instances and history entries went.
+    ///
+    /// Once that is zero, it has also deleted expired records, and instances that a dead host created and never saved.
+    async fn purge(&self, purge: Purge) -> Result<u64>;
+
+    /// Writes or deletes a record. False, with nothing changed, if its version differs or there is nothing to delete.
+    async fn write_record(&self, write: &RecordWrite) -> Result<bool>;
+
+    /// Brings the schema up to date, and says whether there was anything to do, now or, on the first call, when the
+    /// store was opened. Any number of processes may call it at once (F11).
+    async fn migrate(&self) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+impl dyn Control + '_ {
+    /// [`Control::execute`] for instances that were named.
+    pub async fn operate(&self, request: &Request, instances: &[InstanceId]) -> Result<Vec<Result<Receipt>>> {
+        self.execute(request, instances, Scope::Named).await
+    }
 }

@@ -1,26 +1,37 @@
-//! What a store must do, as small traits, and the stores that come with wfms.
+//! What a store must do, as three traits, and the stores that come with wfms.
 //!
 //! Each operation is atomic unless it says otherwise, and has a deadline. One that fails with `unavailable` may or may
-//! not have happened.
+//! not have happened. [`Bulks`] and [`Admin`] are built on the traits, so a store has them without writing them.
 
 mod admin;
 mod bulks;
+#[cfg(feature = "conformance")]
 pub mod conformance;
 mod control;
+mod daemons;
+mod factory;
+#[cfg(feature = "postgres")]
 mod postgres;
+pub mod protocol;
 mod providers;
 mod query;
+mod record;
 mod registry;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod sql;
+#[cfg(feature = "sqlite")]
 mod sqlite;
 mod store;
 
-pub use admin::{Admin, Imported, Retention};
+pub use admin::{Admin, Retention};
 pub use async_trait::async_trait;
 pub use bulks::{Advance, Bulks};
-pub use control::Control;
+pub use control::{BulkStep, Control, Imported, Purge, Scope};
+pub use factory::{Factory, Open};
 pub use providers::Providers;
-pub use query::Query;
-pub use registry::{Factory, Open, Registry};
+pub use query::{Outcomes, Query, Workload};
+pub use record::{Record, RecordWrite, Records, Which};
+pub use registry::Registry;
+#[cfg(feature = "sqlite")]
 pub use sqlite::Memory;
 pub use store::Store;

@@ -2,13 +2,20 @@
 
 use std::sync::Arc;
 
-use super::{Admin, Advance, Bulks, Control, Query, Store};
+use super::{
+    admin::Admin,
+    bulks::{Advance, Bulks},
+    control::Control,
+    query::Query,
+    store::Store,
+};
 use crate::model::{
     BulkId, BulkPlan, Code, Error, Explained, FarmStatus, Filter, InstanceId, NewBulk, Receipt, Request, Result,
 };
 
 /// An open store. Cloning is cheap.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Providers {
     /// Where the store is, without a password.
     pub name: Arc<str>,
@@ -19,22 +26,22 @@ pub struct Providers {
     /// The command queue and activation.
     pub control: Arc<dyn Control>,
     /// Actions on a filter.
-    pub bulks: Arc<dyn Bulks>,
+    pub bulks: Bulks,
     /// Migration, import, retention and tokens.
-    pub admin: Arc<dyn Admin>,
+    pub admin: Admin,
 }
 
 impl Providers {
-    /// Bundles one value that does everything.
-    pub fn of<P: Store + Query + Control + Bulks + Admin + 'static>(name: &str, provider: Arc<P>) -> Self {
-        Self {
-            name: name.into(),
-            store: provider.clone(),
-            query: provider.clone(),
-            control: provider.clone(),
-            bulks: provider.clone(),
-            admin: provider,
-        }
+    /// Bundles three providers of one store.
+    pub fn new(name: &str, store: Arc<dyn Store>, query: Arc<dyn Query>, control: Arc<dyn Control>) -> Self {
+        let bulks = Bulks { query: query.clone(), control: control.clone() };
+        let admin = Admin { store: store.clone(), query: query.clone(), control: control.clone() };
+        Self { name: name.into(), store, query, control, bulks, admin }
+    }
+
+    /// Bundles one value that is all three.
+    pub fn of<P: Store + Query + Control + 'static>(name: &str, provider: Arc<P>) -> Self {
+        Self::new(name, provider.clone(), provider.clone(), provider)
     }
 
     /// One instance, with what it is waiting for.
@@ -50,7 +57,7 @@ impl Providers {
 
     /// How many instances match.
     pub async fn total(&self, filter: &Filter) -> Result<u64> {
-        Ok(self.query.count(filter, &[], None).await?.iter().map(|group| group.count).sum())
+        self.query.total(filter).await
     }
 
     /// What [`Bulks::start`] would take up now. It changes nothing.
@@ -60,7 +67,7 @@ impl Providers {
         Ok(BulkPlan { dry_run: true, total: asked.total_of(matched), matched, asked })
     }
 
-    /// [`Control::operate`] for one instance.
+    /// [`Control::execute`] for one instance.
     pub async fn operate_on(&self, request: &Request, instance: InstanceId) -> Result<Receipt> {
         let receipt = self.control.operate(request, &[instance]).await?.pop();
         receipt.unwrap_or_else(|| Err(Error::new(Code::Internal, "the store gave no answer for the instance")))

@@ -1,31 +1,91 @@
 //! What operators read from a store.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use async_trait::async_trait;
 
+use super::record::{Records, Which};
 use crate::model::{
-    Activity, Code, Command, CommandId, DaemonInfo, Detail, ErrorEntry, Farm, Field, Filter, Group, HistoryEntry,
-    Instance, InstanceId, Page, PageRequest, Result, Timestamp,
+    Activity, BulkId, Code, Command, CommandId, Cursor, Detail, ErrorEntry, Field, Filter, Group, HistoryEntry,
+    HostInfo, Instance, InstanceId, Outcome, Page, PageRequest, Result, ServiceLoad, Timestamp,
 };
 
+/// How many entries the provided methods read at a time.
+const PAGE: usize = 1000;
+
+/// The hosts, and the work that waits for them. [`Farm`](crate::model::Farm) describes the fields.
+#[derive(Debug, Clone, PartialEq)]
+#[expect(missing_docs, reason = "each field is documented on `Farm`")]
+pub struct Workload {
+    pub now: Timestamp,
+    pub hosts: Vec<HostInfo>,
+    pub services: Vec<ServiceLoad>,
+    pub errors: u64,
+    pub takeovers: u64,
+}
+
+/// How some commands ended.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Outcomes {
+    /// Those that had their effect.
+    pub applied: u64,
+    /// Those that the daemon gave up on.
+    pub failed: u64,
+    /// Those that were withdrawn, replaced or deleted.
+    pub withdrawn: u64,
+}
+
+impl Outcomes {
+    /// Counts some more.
+    pub fn add(&mut self, outcome: Outcome, count: u64) {
+        match outcome {
+            Outcome::Applied => self.applied += count,
+            Outcome::Failed => self.failed += count,
+            Outcome::Replaced | Outcome::Withdrawn | Outcome::Deleted => self.withdrawn += count,
+        }
+    }
+}
+
 /// Reads. None of them changes anything or takes a lock.
+///
+/// The provided methods are built on the others. A large store should replace them with its own.
 #[async_trait]
 pub trait Query: Send + Sync {
     /// The store's time. Also the cheapest way to see whether the store answers.
     async fn now(&self) -> Result<Timestamp>;
 
-    /// Instances without their state, newest first.
-    async fn list(&self, filter: &Filter, page: PageRequest) -> Result<Page<Instance>>;
-
-    /// The same with state and remembered replies. A page ends early rather than grow past a few megabytes.
-    async fn export(&self, filter: &Filter, page: PageRequest) -> Result<Page<Instance>>;
+    /// Instances in the order of [`Instance::cursor`], newest first.
+    ///
+    /// Only `whole` ones have their state and remembered replies. Their page ends early rather than grow past a few
+    /// megabytes.
+    async fn instances(&self, filter: &Filter, page: PageRequest, whole: bool) -> Result<Page<Instance>>;
 
     /// Groups, largest first, at most `limit` of them. Without fields there is exactly one.
     async fn count(&self, filter: &Filter, by: &[Field], limit: Option<usize>) -> Result<Vec<Group>>;
 
     /// One instance, or `not-found`.
     async fn get(&self, id: InstanceId, with_state: bool) -> Result<Detail>;
+
+    /// The commands in the queue, oldest first.
+    async fn queue(&self, page: PageRequest) -> Result<Page<Command>>;
+
+    /// The error log, latest attempt first.
+    async fn errors(&self, page: PageRequest) -> Result<Page<ErrorEntry>>;
+
+    /// Ended commands, of one instance or of all, last ended first.
+    async fn history(&self, instance: Option<InstanceId>, page: PageRequest) -> Result<Page<HistoryEntry>>;
+
+    /// Hosts and waiting work. This reads the whole queue.
+    async fn workload(&self) -> Result<Workload>;
+
+    /// Records of one kind.
+    async fn records(&self, kind: &str, which: Which<'_>) -> Result<Records>;
+
+    /// Only the places that [`Query::instances`] would list.
+    async fn cursors(&self, filter: &Filter, page: PageRequest) -> Result<Page<Cursor>> {
+        let Page { items, next } = self.instances(filter, page, false).await?;
+        Ok(Page { items: items.iter().map(Instance::cursor).collect(), next })
+    }
 
     /// Those of the given instances that are in the store, in any order.
     async fn existing(&self, ids: &[InstanceId]) -> Result<Vec<InstanceId>> {
@@ -39,24 +99,75 @@ pub trait Query: Send + Sync {
         Ok(found)
     }
 
-    /// The commands in the queue, oldest first.
-    async fn queue(&self, page: PageRequest) -> Result<Page<Command>>;
-
-    /// The error log, latest attempt first.
-    async fn errors(&self, page: PageRequest) -> Result<Page<ErrorEntry>>;
-
-    /// Ended commands, of one instance or of all, last ended first.
-    async fn history(&self, instance: Option<InstanceId>, page: PageRequest) -> Result<Page<HistoryEntry>>;
-
     /// Those of the given commands that have ended, in any order.
-    async fn outcomes(&self, commands: &[(InstanceId, CommandId)]) -> Result<Vec<HistoryEntry>>;
+    async fn outcomes(&self, commands: &[(InstanceId, CommandId)]) -> Result<Vec<HistoryEntry>> {
+        let mut found = Vec::new();
+        for &(instance, command) in commands {
+            let keep = |entry: HistoryEntry| found.extend((entry.id == command).then_some(entry));
+            read_history(self, Some(instance), Timestamp::MIN_UTC, keep).await?;
+        }
+        Ok(found)
+    }
+
+    /// How those commands of an action on a filter ended that did so within a stretch of time.
+    async fn bulk_outcomes(&self, bulk: BulkId, ended: Range<Timestamp>) -> Result<Outcomes> {
+        let mut outcomes = Outcomes::default();
+        let count = |entry: HistoryEntry| {
+            outcomes.add(entry.outcome, (entry.bulk == Some(bulk) && entry.ended_at < ended.end).into());
+        };
+        read_history(self, None, ended.start, count).await?;
+        Ok(outcomes)
+    }
 
     /// Commands ended in each `step` from `since` on, in order. Stretches without any are left out.
-    async fn activity(&self, since: Timestamp, step: Duration) -> Result<Vec<Activity>>;
+    async fn activity(&self, since: Timestamp, step: Duration) -> Result<Vec<Activity>> {
+        let step = i64::try_from(step.as_micros()).unwrap_or(i64::MAX).max(1);
+        let mut stretches = BTreeMap::<i64, Outcomes>::new();
+        let count = |entry: HistoryEntry| {
+            let after = entry.ended_at.timestamp_micros() - since.timestamp_micros();
+            stretches.entry(after / step * step).or_default().add(entry.outcome, 1);
+        };
+        read_history(self, None, since, count).await?;
+        let activity = stretches.into_iter().map(|(after, Outcomes { applied, failed, .. })| Activity {
+            from: since + chrono::TimeDelta::microseconds(after),
+            applied,
+            failed,
+        });
+        Ok(activity.filter(|stretch| stretch.applied + stretch.failed > 0).collect())
+    }
+}
 
-    /// The daemons that are alive.
-    async fn daemons(&self) -> Result<Vec<DaemonInfo>>;
+impl dyn Query + '_ {
+    /// Instances without their state, newest first.
+    pub async fn list(&self, filter: &Filter, page: PageRequest) -> Result<Page<Instance>> {
+        self.instances(filter, page, false).await
+    }
 
-    /// Daemons, hosts and waiting work. This reads the whole queue.
-    async fn farm(&self) -> Result<Farm>;
+    /// The same with state and remembered replies.
+    pub async fn export(&self, filter: &Filter, page: PageRequest) -> Result<Page<Instance>> {
+        self.instances(filter, page, true).await
+    }
+
+    /// How many instances match.
+    pub async fn total(&self, filter: &Filter) -> Result<u64> {
+        Ok(self.count(filter, &[], None).await?.iter().map(|group| group.count).sum())
+    }
+}
+
+/// Hands `each` the entries that ended at or after `since`.
+async fn read_history(
+    query: &(impl Query + ?Sized),
+    instance: Option<InstanceId>,
+    since: Timestamp,
+    mut each: impl FnMut(HistoryEntry),
+) -> Result<()> {
+    let mut after = None;
+    loop {
+        let Page { items, next } = query.history(instance, PageRequest { limit: PAGE, after }).await?;
+        after = next.filter(|_| items.last().is_none_or(|oldest| oldest.ended_at >= since));
+        items.into_iter().filter(|entry| entry.ended_at >= since).for_each(&mut each);
+        if after.is_none() {
+            return Ok(());
+        }
+    }
 }

@@ -2,12 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use async_trait::async_trait;
-
 use super::{
-    Providers,
-    postgres::PostgresFactory,
-    sqlite::{MemoryFactory, SqliteFactory},
+    factory::{Factory, Open},
+    providers::Providers,
 };
 use crate::{
     model::{Error, Result},
@@ -15,26 +12,8 @@ use crate::{
     suggest::did_you_mean,
 };
 
-/// What opening may do to a store that does not exist yet.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Open {
-    /// Create it.
-    Create,
-    /// Fail with `not-found`.
-    Existing,
-}
-
-/// Opens stores of one kind.
-#[async_trait]
-pub trait Factory: Send + Sync {
-    /// Connects, and brings the schema up to date.
-    ///
-    /// The error is `unavailable` if waiting may help, and anything else if it will not: a wrong password, a missing
-    /// database, a schema that is too new.
-    async fn open(&self, settings: &StoreSettings, open: Open) -> Result<Providers>;
-}
-
-/// The kinds of store that a program knows. The default has `postgres:`, `sqlite:` and `memory:`.
+/// The kinds of store that a program knows. The default has those of the crate's features: `postgres:` with
+/// `postgres`, and `sqlite:` and `memory:` with `sqlite`.
 #[derive(Clone)]
 pub struct Registry {
     factories: BTreeMap<String, Arc<dyn Factory>>,
@@ -42,11 +21,15 @@ pub struct Registry {
 
 impl Default for Registry {
     fn default() -> Self {
-        Self { factories: BTreeMap::new() }
-            .with("postgres", PostgresFactory)
-            .with("postgresql", PostgresFactory)
-            .with("sqlite", SqliteFactory)
-            .with("memory", MemoryFactory)
+        let registry = Self { factories: BTreeMap::new() };
+        #[cfg(feature = "postgres")]
+        let registry = registry
+            .with("postgres", super::postgres::PostgresFactory)
+            .with("postgresql", super::postgres::PostgresFactory);
+        #[cfg(feature = "sqlite")]
+        let registry =
+            registry.with("sqlite", super::sqlite::SqliteFactory).with("memory", super::sqlite::MemoryFactory);
+        registry
     }
 }
 
@@ -62,6 +45,17 @@ impl Registry {
     pub async fn open(&self, settings: &StoreSettings, open: Open) -> Result<Providers> {
         let scheme = settings.url.scheme();
         let Some(factory) = self.factories.get(scheme) else {
+            let feature = match scheme {
+                "postgres" | "postgresql" => "postgres",
+                "sqlite" | "memory" => "sqlite",
+                _ => "",
+            };
+            if !feature.is_empty() {
+                return Err(Error::invalid(format!(
+                    "the store {} needs wfms's Cargo feature {feature:?}",
+                    settings.url
+                )));
+            }
             let known: Vec<&str> = self.factories.keys().map(String::as_str).collect();
             let hint = did_you_mean(scheme, known.iter().copied());
             return Err(Error::invalid(format!(

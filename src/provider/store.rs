@@ -5,7 +5,7 @@ use tokio::sync::broadcast;
 
 use crate::model::{
     Attempt, Clock, Fence, Found, Held, InstanceId, LockId, LockRequest, Owner, OwnerId, Purpose, RecentSaves, Renewal,
-    Result, Save, SaveKey, Saved, Signal, Task, Topic,
+    Result, Save, SaveKey, Saved, Signal, Topic, Trigger,
 };
 
 /// Leases, locks and saves. Every operation is safe to repeat.
@@ -24,22 +24,20 @@ pub trait Store: Send + Sync {
     /// Makes one attempt to lock and load an instance, in any status, as [`LockState::contest`] decides.
     ///
     /// Fails with `not-found` if there is no such instance or owner, and with `lock-lost` while the owner's lease has
-    /// run out.
+    /// run out. An instance of another site than [`LockRequest::site_key`] is not found. A key without a site is
+    /// `invalid` if it names an instance in several.
     ///
-    /// [`LockState::contest`]: crate::model::LockState::contest
+    /// [`LockState::contest`]: super::protocol::LockState::contest
     async fn lock(&self, request: &LockRequest) -> Result<Attempt>;
-
-    /// Gives up the place that a waiting request has marked.
-    async fn stop_waiting(&self, instance: InstanceId, lock: LockId) -> Result<()>;
 
     /// Reads the command or the remembered reply that bears on `purpose`. Call it under the instance's lock.
     async fn find(&self, instance: InstanceId, purpose: &Purpose) -> Result<Found>;
 
     /// Records what a lock was granted for, for a holder that does not keep its [`Held`] in memory.
     ///
-    /// A cancel also becomes the instance's [`Progress::canceling`](crate::model::Progress::canceling), and the instance
+    /// A cancel also becomes the instance's [`Progress::canceling`](super::protocol::Progress::canceling), and the instance
     /// is not woken until its next save. False, with nothing written, if the lock or that command has gone.
-    async fn assign(&self, lock: LockId, task: &Task) -> Result<bool>;
+    async fn assign(&self, lock: LockId, trigger: &Trigger) -> Result<bool>;
 
     /// Reads back what a lock holds, without the state. `None` once it is released or lost.
     async fn held(&self, lock: LockId) -> Result<Option<Held>>;
@@ -57,8 +55,13 @@ pub trait Store: Send + Sync {
     /// An instance that a lock request created, and that has never been saved, is deleted.
     async fn release(&self, lock: LockId) -> Result<()>;
 
-    /// Subscribes to hints that shorten waits. A store that has none may return a receiver that stays silent.
-    fn signals(&self, topic: Topic) -> broadcast::Receiver<Signal>;
+    /// Subscribes to hints that shorten waits. Without them, everything is found by polling.
+    fn signals(&self, _topic: Topic) -> broadcast::Receiver<Signal> {
+        broadcast::channel(1).1
+    }
+
+    /// Closes the connections, so that the process can exit tidily.
+    async fn close(&self) {}
 }
 
 impl dyn Store + '_ {

@@ -16,6 +16,7 @@ mod values;
 use std::path::PathBuf;
 
 pub use error::{Mistake, SettingsError, UnknownChoice};
+#[cfg(feature = "postgres")]
 pub(crate) use file::read_text;
 pub(crate) use ownership::check_private;
 use reader::Reader;

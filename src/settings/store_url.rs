@@ -35,6 +35,7 @@ impl StoreUrl {
     }
 
     /// Where a relative path in a parameter starts: the settings file's folder, or else the working directory.
+    #[cfg(feature = "postgres")]
     pub(crate) fn folder(&self) -> &Path {
         &self.folder
     }

@@ -3,7 +3,7 @@
 use axum::http::{HeaderMap, HeaderName, header, uri::Authority};
 use cookie::{Cookie, CookieBuilder, SameSite};
 
-use super::guard;
+use super::headers;
 
 /// Release 0.1 kept the token itself under this name.
 const TOKEN_COOKIE: &str = "wfms_session";
@@ -30,7 +30,7 @@ pub(super) fn clear_token(request: &HeaderMap) -> Option<String> {
 
 /// Browsers share cookies between ports. It names the port that the browser asked for, which a farm's daemons share.
 fn name(request: &HeaderMap) -> String {
-    let port = guard::text(request, "host").and_then(|host| host.parse::<Authority>().ok()?.port_u16());
+    let port = headers::text(request, "host").and_then(|host| host.parse::<Authority>().ok()?.port_u16());
     port.map_or_else(|| "wfms_session_default".to_owned(), |port| format!("wfms_session_{port}"))
 }
 

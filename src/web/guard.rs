@@ -7,7 +7,11 @@ use axum::{
     response::Response,
 };
 
-use super::{cookies, view::layout};
+use super::{
+    cookies,
+    headers::{fetch_site, text},
+    view::layout,
+};
 use crate::model::{Code, Error};
 
 const HEADERS: [(HeaderName, &str); 4] = [
@@ -45,13 +49,4 @@ fn is_from_own_page(headers: &HeaderMap) -> bool {
         (None, Some((_, host))) => text(headers, "host").is_some_and(|own| own.eq_ignore_ascii_case(host)),
         (None, None) => false,
     }
-}
-
-/// Where the browser says that a request came from. It says so only over TLS and on loopback.
-pub(super) fn fetch_site(headers: &HeaderMap) -> Option<&str> {
-    text(headers, "sec-fetch-site")
-}
-
-pub(super) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
 }

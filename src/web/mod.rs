@@ -1,9 +1,11 @@
 //! The dashboard: pages rendered on the server, which work without the script that keeps them fresh.
 
+mod admit;
 mod assets;
 mod cache;
 mod cookies;
 mod guard;
+mod headers;
 mod names;
 mod pages;
 mod params;
@@ -41,7 +43,7 @@ pub(crate) fn router(shared: Shared) -> Router {
         .route("/errors", get(commands::errors))
         .route("/history", get(commands::history))
         .route("/farm", get(farm::show))
-        .route_layer(middleware::from_fn_with_state((sessions.clone(), Arc::default()), visit::admit));
+        .route_layer(middleware::from_fn_with_state((sessions.clone(), Arc::default()), admit::admit));
     Router::new()
         .route("/sign-in", get(sign_in::follow_link).post(sign_in::submit))
         .route("/sign-out", post(sign_in::sign_out))

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use maud::{Markup, html};
 use moka::future::Cache;
 
-use super::view::{parts, words};
+use super::view::words;
 use crate::{model::InstanceId, provider::Query};
 
 /// Keys seldom change, and a link leads to the right instance whatever it says.
@@ -45,6 +45,6 @@ impl Names {
     }
 
     pub(super) fn link(&self, id: InstanceId) -> Markup {
-        html! { a href=(parts::instance_url(id)) title=(id) { (self.of(id)) } }
+        html! { a href=(words::instance_url(id)) title=(id) { (self.of(id)) } }
     }
 }

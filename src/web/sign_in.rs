@@ -10,7 +10,7 @@ use maud::html;
 
 use super::{
     cookies::{self, SetCookie},
-    guard,
+    headers::{fetch_site, text},
     params::Params,
     sessions::{Kind, Sessions},
     view::layout,
@@ -28,7 +28,7 @@ pub(super) async fn submit(State(sessions): State<Sessions>, headers: HeaderMap,
             })?,
         };
         // Behind a proxy that ends TLS, only the browser knows.
-        let plain = guard::text(&headers, "origin").is_some_and(|origin| origin.starts_with("http:"));
+        let plain = text(&headers, "origin").is_some_and(|origin| origin.starts_with("http:"));
         replace_session(&sessions, &headers, &token, !plain || ends_tls(&sessions)).await
     };
     match signing_in.await {
@@ -44,7 +44,7 @@ pub(super) async fn follow_link(
     RawQuery(query): RawQuery,
 ) -> Response {
     // Another site must not sign a visitor in under a name of its choosing.
-    let from_elsewhere = matches!(guard::fetch_site(&headers), Some("cross-site" | "same-site"));
+    let from_elsewhere = matches!(fetch_site(&headers), Some("cross-site" | "same-site"));
     let link = Params::parse(query.unwrap_or_default()).filled_in();
     let answer = match (link.get("token"), link.get("ticket")) {
         _ if from_elsewhere => None,

@@ -18,3 +18,4 @@ mod settings;
 mod shared_file;
 mod store_faults;
 mod support;
+mod upgrade;

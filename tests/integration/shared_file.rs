@@ -62,7 +62,7 @@ async fn a_path_that_is_not_utf8_is_refused_rather_than_waited_for() {
 async fn the_last_to_close_leaves_everything_in_the_one_file_even_if_it_was_listening() {
     let db = crate::support::Database::sqlite();
     let store = db.open().await;
-    store.store.signals(wfms::model::Topic::Queue).recv().await.unwrap();
+    store.store.signals(wfms::provider::protocol::Topic::Queue).recv().await.unwrap();
     let wal = std::path::PathBuf::from(format!("{}-wal", db.url().trim_start_matches("sqlite:")));
     assert!(wal.exists());
     store.admin.close().await;

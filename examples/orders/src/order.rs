@@ -35,7 +35,7 @@ pub enum Stage {
     Canceled,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", tag = "type")]
 pub enum Message {
     Place { customer: String, cents: u64 },

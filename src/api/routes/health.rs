@@ -3,35 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{extract::State, http::header, response::IntoResponse};
-use moka::future::Cache;
 use tokio::time::timeout;
 
 use crate::{
     api::Shared,
     host::problem::Problem,
-    model::{Error, FarmStatus, Result},
+    model::{Error, Result},
 };
 
-/// However often they are asked for, the checks reach the store once in this time.
-const KEPT_FOR: Duration = Duration::from_secs(1);
 const READY_DEADLINE: Duration = Duration::from_secs(3);
 /// With the wait for the tokens, this stays below Prometheus's default timeout of 10 s.
 const FARM_DEADLINE: Duration = Duration::from_secs(5);
-
-/// The store's latest answers to the checks.
-pub(in crate::api) struct Checks {
-    answers: Cache<(), bool>,
-    farm: Cache<(), Option<Arc<FarmStatus>>>,
-}
-
-impl Default for Checks {
-    fn default() -> Self {
-        Self {
-            answers: Cache::builder().time_to_live(KEPT_FOR).build(),
-            farm: Cache::builder().time_to_live(KEPT_FOR).build(),
-        }
-    }
-}
 
 /// Whether the process is alive.
 #[utoipa::path(get, path = "/healthz", tag = "health", responses(

@@ -14,10 +14,10 @@ use crate::{
         params::{Id, NoParams},
         refusal::{Answer, Limit},
     },
-    engine::{self, Begun, Holder, Patience, Taker},
+    engine::{self, Begun, Holder, Taker, WaitPolicy},
     model::{
         Code, Creation, Error, Fence, Instance, InstanceId, Json, LockId, LockRequest, OwnerId, Purpose, Result,
-        Service, Target, Task, VirtualPath, parse_duration,
+        Service, Target, Trigger, VirtualPath, parse_duration,
     },
     settings::OnLocked,
 };
@@ -31,6 +31,9 @@ pub(super) struct LockBody {
     purpose: Option<For>,
     /// The workflow's name. An instance of another workflow is not found.
     workflow: Option<String>,
+    /// The host's site. An instance of another site is not found. It may be left out with `create`, or while only one
+    /// site has the key.
+    site: Option<String>,
     /// A key of the instance.
     key: Option<String>,
     instance: Option<InstanceId>,
@@ -83,6 +86,7 @@ impl LockBody {
         });
         let request = LockRequest {
             lock,
+            site: self.site.clone(),
             create: create.transpose()?,
             version: self.version,
             alone: true,
@@ -91,7 +95,7 @@ impl LockBody {
         request.check().map(|()| request)
     }
 
-    fn patience(&self, shared: &Shared) -> Result<Patience> {
+    fn wait_policy(&self, shared: &Shared) -> Result<WaitPolicy> {
         let wait = |text| {
             parse_duration(text).filter(|wait| *wait <= LOCK_WAIT).ok_or_else(|| {
                 let most = humantime::format_duration(LOCK_WAIT);
@@ -99,7 +103,7 @@ impl LockBody {
             })
         };
         let defaults = &shared.settings().host;
-        Ok(Patience {
+        Ok(WaitPolicy {
             on_locked: self.on_locked.unwrap_or(defaults.on_locked),
             lock_wait: self.lock_wait.as_deref().map_or(Ok(defaults.lock_wait), wait)?,
         })
@@ -152,19 +156,19 @@ impl TryFrom<Begun> for Granted {
     type Error = Error;
 
     fn try_from(begun: Begun) -> Result<Self> {
-        let (held, task) = match begun {
-            Begun::Step(held, task) => (held, task),
+        let (held, trigger) = match begun {
+            Begun::Step(held, trigger) => (held, trigger),
             Begun::Replay(reply) => return Ok(Self::Replay { reply }),
             Begun::Nothing => return Ok(Self::Nothing),
             Begun::Busy(busy) => return Err(busy.into()),
         };
         let (fence, created, alone, retries) = (held.fence, held.created, held.is_suspect(), held.retries());
         let locked = Locked { fence, created, alone, retries, instance: held.instance };
-        Ok(match task {
-            Task::Message(_) => Self::Message(locked),
-            Task::Timer(timer) => Self::Timer { timer, locked },
-            Task::Run => Self::Run(locked),
-            Task::Cancel { reason, .. } => Self::Cancel { reason, locked },
+        Ok(match trigger {
+            Trigger::Message(_) => Self::Message(locked),
+            Trigger::Timer(timer) => Self::Timer { timer, locked },
+            Trigger::Run => Self::Run(locked),
+            Trigger::Cancel { reason, .. } => Self::Cancel { reason, locked },
         })
     }
 }
@@ -181,11 +185,12 @@ pub(super) async fn take_lock(
     Id(lock): Id<LockId>,
     Sent(body, _): Sent<LockBody>,
 ) -> Answer {
-    let (store, request, mut patience) = (shared.providers()?.store, body.request(lock)?, body.patience(&shared)?);
-    let place = (patience.on_locked != OnLocked::NoRetry).then(|| shared.waiters().try_acquire());
+    let (store, request, mut wait_policy) =
+        (shared.providers()?.store, body.request(lock)?, body.wait_policy(&shared)?);
+    let place = (wait_policy.on_locked != OnLocked::NoRetry).then(|| shared.waiters().try_acquire());
     let crowded = matches!(place, Some(Err(_)));
     if crowded {
-        patience.on_locked = OnLocked::NoRetry;
+        wait_policy.on_locked = OnLocked::NoRetry;
     }
     let version_of = |_: &str| Some(body.version.unwrap_or(u32::MAX));
     let (workflow, starts) = (body.workflow.as_deref(), body.create.is_some());
@@ -193,7 +198,7 @@ pub(super) async fn take_lock(
     let started = Instant::now();
     let begun = tokio::select! {
         biased;
-        begun = engine::begin(&*store, &request, patience, &taker) => begun?,
+        begun = engine::begin(&*store, &request, wait_policy, &taker) => begun?,
         error = stopped(&shared) => return Err(error.into()),
     };
     let outcome = if matches!(begun, Begun::Busy(_)) { "locked" } else { "granted" };

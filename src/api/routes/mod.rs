@@ -10,7 +10,6 @@ mod records;
 mod saves;
 
 use axum::{Router, body::Bytes, http::header, routing::get};
-pub(super) use health::Checks;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{

@@ -14,7 +14,7 @@ use crate::{
         params::{Id, NoParams},
         refusal::Answer,
     },
-    model::{Error, LockId, Owner, OwnerId, Renewal, limits},
+    model::{Error, LockId, Owner, OwnerId, Renewal},
     settings::HostSettings,
 };
 
@@ -49,7 +49,6 @@ pub(super) async fn register_owner(
     _: NoParams,
     Sent(OwnerBody { machine, lease_seconds }, _): Sent<OwnerBody>,
 ) -> Answer<(StatusCode, Json<Registration>)> {
-    limits::check_name("the machine name", &machine)?;
     let lease = lease_seconds.map_or(Ok(shared.settings().host.lease), lease_of)?;
     let owner = Owner { id: OwnerId::generate(), machine, lease };
     shared.providers()?.store.register_owner(&owner).await?;

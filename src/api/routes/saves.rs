@@ -16,7 +16,7 @@ use crate::{
     engine::{self, Committed, Committer, Holder},
     model::{
         Changes, Error, Failure, Fence, Held, InstanceId, Json, LockId, Result, SaveId, SaveKey, Saved, Status,
-        StepOutcome, Task, When,
+        StepOutcome, Trigger, When,
     },
     provider::Store,
 };
@@ -187,7 +187,8 @@ pub(super) async fn release_lock(
     Id(lock): Id<LockId>,
 ) -> Answer<StatusCode> {
     let store = &*shared.providers()?.store;
-    if let Some(mut held) = store.held(lock).await?.filter(|held| matches!(held.task, Some(Task::Cancel { .. }))) {
+    if let Some(mut held) = store.held(lock).await?.filter(|held| matches!(held.trigger, Some(Trigger::Cancel { .. })))
+    {
         let rejected = StepOutcome::Reject(Failure::new("rejected", "the host released the lock"));
         // Any other failure means that the lock has gone already.
         if let Err(error) = commit(store, &mut held, Ok(rejected), SaveId::generate(), false).await

@@ -14,12 +14,12 @@ use super::{
 };
 use crate::{
     cli::{
-        Session,
         bulk::progress_of,
-        exit_status,
+        exit::exit_status,
         filter::{as_flags, hint_at_typos},
         list,
         output::{Progress, Table, confirm, note, text::counted},
+        session::Session,
     },
     model::{self, Bulk, BulkPlan, BulkState, Error, Filter, InstanceId, NewBulk, PageRequest},
 };

@@ -8,8 +8,9 @@ use serde_json::json;
 use super::{Manner, ids::Ids, wait};
 use crate::{
     cli::{
-        Session, exit_status,
+        exit::exit_status,
         output::{Output, complain, note, text::tally},
+        session::Session,
     },
     model::{self, Accepted, Code, Command, Error, InstanceId, Operation, Receipt, Request, Status},
 };

@@ -12,7 +12,7 @@ use clap::Args;
 
 pub(super) use self::by_filter::follow;
 use self::ids::Ids;
-use super::{Session, filter::FilterArgs};
+use super::{filter::FilterArgs, session::Session};
 use crate::model::{Error, NewBulk, Operation, Rate, Request};
 
 #[derive(Args)]

@@ -11,9 +11,9 @@ use serde::Serialize;
 
 use crate::{
     cli::{
-        Session,
         output::{Cell, Progress, note},
         paging::PAGE,
+        session::Session,
     },
     model::{self, CommandId, Error, ErrorEntry, HistoryEntry, InstanceId, Outcome},
 };

@@ -18,10 +18,12 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
 use tokio::net::TcpListener;
 
+use self::shop::NAME;
 use self::{report::Report, shop::Shop};
 use super::{
-    Session, exit_status,
+    exit::exit_status,
     output::{Output, note},
+    session::Session,
 };
 use crate::{
     api::tokens,
@@ -32,7 +34,6 @@ use crate::{
 };
 
 /// The machine, the actor in the history and the token's name.
-const NAME: &str = "demo";
 const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 pub(super) async fn run(once: bool, registry: &Registry, out: Output) -> Result<ExitCode> {

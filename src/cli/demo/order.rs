@@ -38,6 +38,7 @@ pub(super) struct Item {
     pub price: u32,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) enum Message {
     Place { customer: String, items: Vec<Item> },
     Pay,

@@ -7,13 +7,14 @@ use serde::Serialize;
 use super::tour::Ended;
 use crate::{
     cli::{
-        Session, list,
+        list,
         output::{
             Cell,
             Column::{Text, Whole},
             Table,
         },
         records,
+        session::Session,
     },
     model::{ErrorEntry, Filter, Instance, PageRequest, Status},
     provider::Providers,

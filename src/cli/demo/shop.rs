@@ -5,10 +5,7 @@ use axum::Router;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    NAME,
-    order::{Item, Message, Order, Suppliers},
-};
+use super::order::{Item, Message, Order, Suppliers};
 use crate::{
     host::Host,
     model::{Action, CommandId, InstanceId, Receipt, Request},
@@ -16,6 +13,8 @@ use crate::{
     settings::Settings,
 };
 
+/// The demo's name as a machine, an operator and a token.
+pub(super) const NAME: &str = "demo";
 pub(super) const SITE: &str = "shop";
 const PATHS: [&str; 3] = ["/orders", "/eu/orders", "/wholesale"];
 /// Which of the paths takes each order in turn, so that the services differ in size.

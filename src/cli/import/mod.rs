@@ -20,9 +20,10 @@ use tokio::sync::mpsc;
 
 use self::parse::{Batch, Batches, Origin};
 use super::{
-    Session, exit_status,
+    exit::exit_status,
     input::Lines,
     output::{Progress, complain, note},
+    session::Session,
 };
 use crate::{
     model::{self, NewInstance},

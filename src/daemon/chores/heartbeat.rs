@@ -1,27 +1,32 @@
 //! Tells the store that this daemon is alive, which sites it serves and which services it finds down.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use tokio::{sync::watch, time::timeout};
+use tokio::{sync::watch, time::sleep};
 use uuid::Uuid;
 
 use crate::{
-    daemon::{context::Context, dispatch::Coverage},
-    model::{DaemonInfo, Result, Timestamp},
+    daemon::{context::Context, push::Push},
+    model::{DaemonInfo, Result, Service, Timestamp},
 };
 
 pub(in crate::daemon) struct Heartbeat {
     context: Arc<Context>,
     id: Uuid,
-    coverage: watch::Receiver<Coverage>,
+    routes: watch::Receiver<Push>,
+    down: watch::Receiver<BTreeSet<Service>>,
 }
 
 impl Heartbeat {
     /// Beats once, so that `status` knows of a daemon as soon as it says that it has started.
     ///
     /// This is the daemon's first write, so it fails on a store that can only be read. An outage is no failure.
-    pub async fn start(context: Arc<Context>, coverage: watch::Receiver<Coverage>) -> Result<Self> {
-        let mut heartbeat = Self { context, id: Uuid::now_v7(), coverage };
+    pub async fn start(
+        context: Arc<Context>,
+        routes: watch::Receiver<Push>,
+        down: watch::Receiver<BTreeSet<Service>>,
+    ) -> Result<Self> {
+        let mut heartbeat = Self { context, id: Uuid::now_v7(), routes, down };
         match heartbeat.beat().await {
             Err(refusal) if !refusal.is_transient() => return Err(refusal),
             beaten => heartbeat.note(beaten),
@@ -31,7 +36,12 @@ impl Heartbeat {
 
     /// Beats regularly and on every change. When the dispatcher has ended, it removes the daemon's record.
     pub async fn run(mut self) {
-        while !matches!(timeout(DaemonInfo::HEARTBEAT, self.coverage.changed()).await, Ok(Err(_))) {
+        loop {
+            tokio::select! {
+                () = sleep(DaemonInfo::HEARTBEAT) => {}
+                Ok(()) = self.routes.changed() => {}
+                changed = self.down.changed() => if changed.is_err() { break },
+            }
             let beaten = self.beat().await;
             self.note(beaten);
         }
@@ -40,7 +50,8 @@ impl Heartbeat {
     }
 
     async fn beat(&mut self) -> Result<()> {
-        let Coverage { sites, down } = self.coverage.borrow_and_update().clone();
+        let sites = self.routes.borrow_and_update().sites.names();
+        let down = self.down.borrow_and_update().iter().cloned().collect();
         let daemon = DaemonInfo {
             id: self.id,
             machine: self.context.settings.machine.clone(),

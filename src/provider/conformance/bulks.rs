@@ -160,3 +160,20 @@ pub(super) async fn retry_and_withdraw_take_up_only_what_they_can_change(s: &Sub
     assert_eq!(each(&listed, |bulk| (bulk.id, bulk.withdrawn)), [(nothing, 0), (withdraw, 0), (retry, 1)]);
     Ok(())
 }
+
+pub(super) async fn the_counts_outlive_the_history(s: &Subject) -> Result<()> {
+    s.orders(3).await?;
+    let id = carry_out(s, &on_orders(Action::Suspend)).await?;
+    let forget = async || {
+        s.wait_out(BRIEF).await?;
+        s.admin.purge(crate::provider::Retention { history: Some(BRIEF), ..Default::default() }).await
+    };
+    s.fulfil_next().await?;
+    assert_eq!((forget().await?, forget().await?), (1, 0));
+    s.deliver(Verdict::GiveUp(failure("timeout"))).await?;
+    assert_eq!(progress(s, id).await?, (BulkState::Running, [1, 1, 0, 0, 1]));
+    s.fulfil_next().await?;
+    assert_eq!((forget().await?, code(s.bulks.get(id).await)), (2, Code::NotFound));
+    assert!(s.bulks.start(&on_orders(Action::Resume)).await?.id > id, "a number is never used twice");
+    Ok(())
+}

@@ -47,11 +47,12 @@ macro_rules! __conformance_cases {
                 i1_a_save_under_a_lock_that_was_taken_over_is_denied_however_late,
                 an_instance_that_was_never_saved_goes_with_its_lock,
                 i1_releasing_an_old_lock_leaves_the_new_one,
-                a_lock_is_read_back_with_its_task,
-                a_task_is_assigned_to_one_lock_until_its_next_save,
+                a_lock_is_read_back_with_its_trigger,
+                a_trigger_is_assigned_to_one_lock_until_its_next_save,
                 i11_load_or_create_makes_one_instance_for_a_key,
                 an_instance_is_created_under_the_id_asked_for,
                 i11_a_key_belongs_to_one_instance_of_a_workflow,
+                i11_a_site_is_a_namespace,
             ]
             saves: [
                 a_save_writes_every_field,
@@ -91,6 +92,7 @@ macro_rules! __conformance_cases {
             ]
             signals: [
                 daemons_hear_of_a_new_command,
+                daemons_hear_of_an_instance_that_is_left_runnable,
                 a_holder_hears_of_a_waiter_and_the_waiter_of_the_release,
                 a_holder_hears_that_its_lock_is_gone,
             ]
@@ -105,6 +107,7 @@ macro_rules! __conformance_cases {
                 stop_withdraws_what_is_not_being_delivered,
                 stop_keeps_an_action_from_reaching_the_rest,
                 retry_and_withdraw_take_up_only_what_they_can_change,
+                the_counts_outlive_the_history,
             ]
             queries: [
                 each_filter_finds_its_instance,

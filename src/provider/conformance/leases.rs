@@ -104,12 +104,12 @@ pub(super) async fn a_released_lock_is_kept_for_the_longest_waiter(s: &Subject) 
 
 pub(super) async fn a_waiter_that_gives_up_or_vanishes_loses_its_place(s: &Subject) -> Result<()> {
     let (id, owner) = (s.order().await?, s.host().await?);
-    let (held, waiter) = (s.take(id).await?, waiting(owner, id, 0));
+    let (mut held, waiter) = (s.take(id).await?, waiting(owner, id, 0));
     s.refused(&waiter).await?;
-    s.store.release(held.lock).await?;
-    s.store.stop_waiting(id, LockId::generate()).await?;
     s.refused(&for_message(owner, id)).await?;
-    s.store.stop_waiting(id, waiter.lock).await?;
+    assert!(s.save(&mut held, json!({"keep_lock": true})).await?.wanted, "another's last attempt leaves its place");
+    s.refused(&LockRequest { waiting: None, ..waiter.clone() }).await?;
+    s.store.release(held.lock).await?;
 
     let held = s.take(id).await?;
     s.refused(&LockRequest { waiting: Some(Waiting { waited: Duration::ZERO, hold: BRIEF }), ..waiter }).await?;

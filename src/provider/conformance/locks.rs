@@ -161,42 +161,42 @@ pub(super) async fn i1_releasing_an_old_lock_leaves_the_new_one(s: &Subject) -> 
     Ok(())
 }
 
-pub(super) async fn a_lock_is_read_back_with_its_task(s: &Subject) -> Result<()> {
+pub(super) async fn a_lock_is_read_back_with_its_trigger(s: &Subject) -> Result<()> {
     let id = s.add(json!({"state": [1], "keys": ["k"], "timers": {"remind": "2020-01-01T00:00:00Z"}})).await?;
     let purpose = Purpose::Message { id: Some("m-1".into()) };
     let request = LockRequest { version: Some(3), purpose, ..for_message(s.host().await?, id) };
     let mut held = s.granted(&request).await?;
     let read = async || s.peer.store.held(request.lock).await.map(|held| held.expect("the lock is held"));
     let copy = read().await?;
-    assert_eq!((copy.fence, copy.version, &copy.task), (held.fence, Some(3), &request.task()));
+    assert_eq!((copy.fence, copy.version, &copy.trigger), (held.fence, Some(3), &request.trigger()));
     assert_eq!(copy.instance, Instance { state: None, ..held.instance.clone() });
     let saved = s.save(&mut held, json!({"keep_lock": true})).await?;
     let copy = read().await?;
-    assert_eq!((copy.fence, copy.task), (saved.fence, None));
+    assert_eq!((copy.fence, copy.trigger), (saved.fence, None));
     Ok(())
 }
 
-pub(super) async fn a_task_is_assigned_to_one_lock_until_its_next_save(s: &Subject) -> Result<()> {
+pub(super) async fn a_trigger_is_assigned_to_one_lock_until_its_next_save(s: &Subject) -> Result<()> {
     let id = s.order().await?;
     let (mut held, other) = (s.take_for(id, Purpose::Run).await?, s.take(s.order().await?).await?);
-    let task_of = async |lock| s.peer.store.held(lock).await.map(|held| held.expect("the lock is held").task);
+    let trigger_of = async |lock| s.peer.store.held(lock).await.map(|held| held.expect("the lock is held").trigger);
     let cancel =
-        Task::Cancel { command: s.enqueue(Action::Cancel, id).await?.id, reason: Some("fraud".into()), retries: 0 };
-    for task in [Task::Timer("remind".into()), Task::Run, cancel] {
+        Trigger::Cancel { command: s.enqueue(Action::Cancel, id).await?.id, reason: Some("fraud".into()), retries: 0 };
+    for trigger in [Trigger::Timer("remind".into()), Trigger::Run, cancel] {
         for _repeat in 0..2 {
-            assert!(s.store.assign(held.lock, &task).await?);
-            assert_eq!(task_of(held.lock).await?.as_ref(), Some(&task));
+            assert!(s.store.assign(held.lock, &trigger).await?);
+            assert_eq!(trigger_of(held.lock).await?.as_ref(), Some(&trigger));
         }
         s.save(&mut held, json!({"keep_lock": true})).await?;
-        assert_eq!(task_of(held.lock).await?, None);
+        assert_eq!(trigger_of(held.lock).await?, None);
     }
-    assert_eq!(task_of(other.lock).await?, other.task);
+    assert_eq!(trigger_of(other.lock).await?, other.trigger);
 
     s.store.release(held.lock).await?;
     let next = s.take(id).await?;
-    assert!(!s.store.assign(held.lock, &Task::Run).await?);
+    assert!(!s.store.assign(held.lock, &Trigger::Run).await?);
     assert!(s.store.held(held.lock).await?.is_none());
-    assert_eq!(task_of(next.lock).await?, next.task);
+    assert_eq!(trigger_of(next.lock).await?, next.trigger);
     Ok(())
 }
 
@@ -239,5 +239,30 @@ pub(super) async fn i11_a_key_belongs_to_one_instance_of_a_workflow(s: &Subject)
     assert_eq!(code(s.store.lock(&by_key(owner, "b")).await), Code::NotFound);
     let found = s.granted(&by_key(owner, "a")).await?.instance;
     assert_eq!((found.id, found.keys), (second, vec!["c".to_owned(), "a".to_owned()]));
+    Ok(())
+}
+
+pub(super) async fn i11_a_site_is_a_namespace(s: &Subject) -> Result<()> {
+    let (own, owner) = (s.add(json!({"keys": ["order:5"], "state": "shop's"})).await?, s.host().await?);
+    let in_site = |site: &str, request| LockRequest { site: Some(site.to_owned()), ..request };
+    s.store.release(s.granted(&by_key(owner, "order:5")).await?.lock).await?;
+    for request in [by_key(owner, "order:5"), for_message(owner, own)] {
+        assert_eq!(code(s.store.lock(&in_site("depot", request)).await), Code::NotFound);
+    }
+
+    let create = Some(Creation { service: Service::new("depot", "/orders")?, workflow: "order".to_owned() });
+    let mut other = s.granted(&LockRequest { create, ..by_key(owner, "order:5") }).await?;
+    assert_eq!((other.created, &*other.instance.site, &other.instance.state), (true, "depot", &Some(Json::null())));
+    s.add(json!({"keys": ["order:6"]})).await?;
+    s.store.release(s.granted(&by_key(owner, "order:6")).await?.lock).await?;
+    s.save(&mut other, json!({"keys": ["order:5", "order:6"]})).await?;
+    assert_eq!(s.matching(&[("key", "order:6")]).await?.len(), 2);
+
+    assert_eq!(code(s.store.lock(&by_key(owner, "order:5")).await), Code::Invalid);
+    assert_eq!(s.granted(&in_site(" SHOP", by_key(owner, "order:5"))).await?.instance.id, own);
+    assert_eq!(code(s.store.lock(&in_site("depot", for_message(owner, own))).await), Code::NotFound);
+    let same_site =
+        s.admin.import(vec![order(json!({"site": "Depot", "path": "/other", "keys": ["order:5"]}))]).await?;
+    assert_eq!(code(same_site[0].clone()), Code::KeyTaken);
     Ok(())
 }

@@ -123,19 +123,19 @@ pub(super) async fn i4_a_late_save_corrects_the_history(s: &Subject) -> Result<(
 pub(super) async fn a_cancel_that_ends_half_done_faults_its_instance(s: &Subject) -> Result<()> {
     for ending in [None, Some(Operation::Withdraw), Some(Action::Suspend.into())] {
         let id = s.add(json!({"status": "active"})).await?;
-        let task = Task::Cancel { command: s.enqueue(Action::Cancel, id).await?.id, reason: None, retries: 0 };
+        let trigger = Trigger::Cancel { command: s.enqueue(Action::Cancel, id).await?.id, reason: None, retries: 0 };
         let held = s.take_for(id, Purpose::Control).await?;
-        assert!(s.store.assign(held.lock, &task).await?);
+        assert!(s.store.assign(held.lock, &trigger).await?);
         s.store.release(held.lock).await?;
         assert_eq!(s.detail(id).await?.wake, None);
         let between = s.take(id).await?;
-        assert_eq!(between.progress.canceling, task.command());
+        assert_eq!(between.progress.canceling, trigger.command());
 
         match ending {
             None => s.deliver(Verdict::GiveUp(failure("bank"))).await?,
             Some(operation) => _ = s.operate(operation, id).await?,
         }
-        assert!(!s.store.assign(between.lock, &task).await?, "its command has gone");
+        assert!(!s.store.assign(between.lock, &trigger).await?, "its command has gone");
         s.store.release(between.lock).await?;
         let Held { instance, progress, .. } = s.take(id).await?;
         assert_eq!((instance.status, instance.resumes_as), (Status::Faulted, Some(Status::Active)), "{ending:?}");

@@ -69,3 +69,15 @@ pub(super) async fn a_holder_hears_that_its_lock_is_gone(s: &Subject) -> Result<
     assert!(s.peer.store.held(seized).await?.is_none() && s.peer.store.held(deleted).await?.is_none());
     Ok(())
 }
+
+pub(super) async fn daemons_hear_of_an_instance_that_is_left_runnable(s: &Subject) -> Result<()> {
+    s.order().await?;
+    let due = Signal::Due(s.control.services().await?[0].id, 0);
+    let mut daemon = Listener::start(s, Topic::Queue).await?;
+    let id = s.add(json!({"status": "active"})).await?;
+    daemon.hears(due).await?;
+    s.store.release(s.take(id).await?.lock).await?;
+    daemon.hears(due).await?;
+    s.step(id, json!({})).await?;
+    daemon.hears(due).await
+}

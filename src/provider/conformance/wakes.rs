@@ -60,8 +60,8 @@ pub(super) async fn i7_a_timer_never_fires_early(s: &Subject) -> Result<()> {
     assert!(s.query.now().await? >= due);
 
     let mut held = s.take_for(id, Purpose::Run).await?;
-    held.task = held.due_task();
-    assert_eq!(held.task, Some(Task::Timer("soon".into())));
+    held.trigger = held.due_trigger();
+    assert_eq!(held.trigger, Some(Trigger::Timer("soon".into())));
     s.save(&mut held, json!({})).await?;
     assert_eq!((wakes(s, 10).await?, s.control.due(Duration::from_secs(60)).await?), (vec![], vec![]));
     let [(ref service, wait)] = s.control.due(LONG).await?[..] else { panic!("one service has a timer") };

@@ -1,37 +1,44 @@
 //! One connection to PostgreSQL. Every setting is local to a transaction, so a pooler may sit in between (F5).
 
-use std::{collections::HashMap, sync::Arc};
-
 use async_trait::async_trait;
 use sqlx::{
-    AssertSqlSafe, Column, ConnectOptions, Connection as _, Executor, PgConnection, PgExecutor, Row as _, TypeInfo,
-    postgres::{PgArguments, PgConnectOptions, PgRow},
-    query::Query,
+    AssertSqlSafe, ConnectOptions, Connection as _, Executor, PgConnection, PgExecutor, Row as _,
+    postgres::PgConnectOptions,
 };
-use uuid::Uuid;
 
 use super::{
     errors::{classify, classify_at_connect, lost_to_a_rival},
-    routines::{self, DURABLE, INDEXED_PLANS, UNREAD_REPLY},
+    values::bind,
 };
 use crate::{
-    model::{Error, Result},
-    provider::sql::db::{Arguments, Cell, Connection, Mode, Routine, Row, Value, columns},
+    model::{Code, Error, Result},
+    provider::sql::db::{Connection, Mode, Params, Reading, Row},
 };
 
-/// A frozen process must not keep rows locked (F13).
-const FROZEN: &str = "SET LOCAL idle_in_transaction_session_timeout = '3s';";
-/// Otherwise a scan whose caller has gone runs to its end, beside those that follow. Only some servers can check.
-const ABANDONED: &str = "set_config('client_connection_check_interval', '1s', true)
-                         WHERE version() LIKE '%linux%' AND current_setting('server_version_num')::int >= 140000";
-/// "wfms" in ASCII.
-const MIGRATION_LOCK: u32 = 0x7766_6d73;
-
-type Bound = Query<'static, sqlx::Postgres, PgArguments>;
+/// With these, the only plan left for a statement is the one that it was written for; the schema's functions have the
+/// same. The last keeps a frozen process from holding rows (F13).
+const BY_INDEX: &str = "
+    BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = wfms; SET LOCAL plan_cache_mode = force_generic_plan;
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_mergejoin = off;
+    SET LOCAL enable_sort = off; SET LOCAL jit = off; SET LOCAL lock_timeout = '8s';
+    SET LOCAL idle_in_transaction_session_timeout = '3s';";
+/// The check of the connection ends a scan whose caller has gone. Only some servers have it.
+const SCAN: &str = "
+    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL search_path = wfms;
+    SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off; SET LOCAL random_page_cost = 1.1;
+    SET LOCAL statement_timeout = '115s'; SET LOCAL idle_in_transaction_session_timeout = '60s';
+    SELECT set_config('client_connection_check_interval', '1s', true)
+    WHERE version() LIKE '%linux%' AND current_setting('server_version_num')::int >= 140000;";
+/// The lock's number is "wfms" in ASCII.
+const MIGRATE: &str = "
+    BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = wfms; SET LOCAL statement_timeout = 0;
+    SET LOCAL idle_in_transaction_session_timeout = '3s'; SELECT pg_advisory_xact_lock(2003201395);";
+/// Not through the schema's functions, since there may be no schema yet.
+const READING: &str = "(date_part('epoch', clock_timestamp()) * 1000000)::bigint AS now,
+                       (date_part('epoch', clock_timestamp() - pg_postmaster_start_time()) * 1000000)::bigint AS uptime";
 
 pub(super) struct PostgresConnection {
     inner: PgConnection,
-    invocations: HashMap<&'static str, Arc<str>>,
 }
 
 impl PostgresConnection {
@@ -39,7 +46,7 @@ impl PostgresConnection {
         let mut inner = options.connect().await.map_err(classify_at_connect)?;
         super::encoding::check(&mut inner).await?;
         check_primary(&mut inner).await?;
-        Ok(Self { inner, invocations: HashMap::new() })
+        Ok(Self { inner })
     }
 }
 
@@ -55,26 +62,17 @@ pub(super) async fn check_primary(connection: impl PgExecutor<'_>) -> Result<()>
 
 #[async_trait]
 impl Connection for PostgresConnection {
-    async fn begin(&mut self, mode: Mode) -> Result<()> {
-        let indexed = || {
-            let settings: String = INDEXED_PLANS.iter().map(|setting| format!("SET LOCAL {setting};")).collect();
-            format!("BEGIN ISOLATION LEVEL READ COMMITTED; {settings} {FROZEN}")
-        };
+    async fn begin(&mut self, mode: Mode) -> Result<Reading> {
         let script = match mode {
-            Mode::Read => indexed(),
-            Mode::Write => format!("{} SELECT {DURABLE}, {UNREAD_REPLY}", indexed()),
-            Mode::Relaxed => format!("{} SET LOCAL synchronous_commit = off; SELECT {UNREAD_REPLY}", indexed()),
-            Mode::Scan => format!(
-                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-                 SET LOCAL search_path = wfms; SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off;
-                 SET LOCAL random_page_cost = 1.1; SET LOCAL statement_timeout = '115s';
-                 SET LOCAL idle_in_transaction_session_timeout = '60s'; SELECT {ABANDONED}"
-            ),
-            Mode::Migrate => format!(
-                "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = wfms; {FROZEN} SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"
-            ),
+            Mode::Read => format!("{BY_INDEX} SELECT {READING}"),
+            Mode::Write => format!("{BY_INDEX} SELECT {READING}, commit_durably()"),
+            Mode::Relaxed => format!("{BY_INDEX} SELECT {READING}, commit_lazily()"),
+            Mode::Scan => format!("{SCAN} SELECT {READING}"),
+            Mode::Migrate => format!("{MIGRATE} SELECT {READING}"),
         };
-        self.script(&script).await
+        let last = self.inner.fetch_all(sqlx::raw_sql(AssertSqlSafe(script))).await.map_err(classify)?.pop();
+        let row = last.map(Row::new).ok_or_else(|| Error::new(Code::Internal, "it did not tell the time"))?;
+        Ok(Reading { now: row.get("now")?, uptime: row.get("uptime")? })
     }
 
     async fn commit(&mut self) -> Result<()> {
@@ -85,24 +83,18 @@ impl Connection for PostgresConnection {
         self.inner.execute(sqlx::raw_sql(AssertSqlSafe(script))).await.map(drop).map_err(classify)
     }
 
-    async fn fetch(&mut self, statement: &str, arguments: &Arguments<'_>) -> Result<Vec<Row>> {
-        let text = routines::statement(
-            statement,
-            arguments.values.len(),
-            arguments.batch.as_ref().map(|batch| batch.declaration),
-        );
-        read(bind(sqlx::query(AssertSqlSafe(text)), arguments).fetch_all(&mut self.inner).await)
+    async fn fetch(&mut self, statement: &str, params: &Params<'_>) -> Result<Vec<Row>> {
+        let rows = bind(statement, params)?.fetch_all(&mut self.inner).await.map_err(classify)?;
+        Ok(rows.into_iter().map(Row::new).collect())
     }
 
-    async fn call(&mut self, routine: &Routine, arguments: &Arguments<'_>, alone: Option<Mode>) -> Result<Vec<Row>> {
-        let text = self.invocations.entry(routine.name).or_insert_with(|| routines::invocation(routine).into()).clone();
-        let durable = alone.filter(|mode| mode.writes()).map(|mode| mode != Mode::Relaxed);
+    async fn call(&mut self, _: Mode, statement: &str, params: Params<'_>) -> Result<Vec<Row>> {
         loop {
-            let query = bind(sqlx::query(AssertSqlSafe(text.clone())), arguments).bind(durable);
+            let query = bind(statement, &params)?;
             match query.fetch_all(&mut self.inner).await {
                 // It has been rolled back, and its rival has gone ahead.
-                Err(error) if alone.is_some() && lost_to_a_rival(&error) => {}
-                rows => return read(rows),
+                Err(error) if lost_to_a_rival(&error) => {}
+                rows => return Ok(rows.map_err(classify)?.into_iter().map(Row::new).collect()),
             }
         }
     }
@@ -110,51 +102,4 @@ impl Connection for PostgresConnection {
     async fn close(self: Box<Self>) {
         let _already_closed = self.inner.close().await;
     }
-}
-
-fn bind(mut query: Bound, arguments: &Arguments<'_>) -> Bound {
-    for value in &arguments.values {
-        query = match value {
-            Value::Int(number) => query.bind(number),
-            Value::Real(number) => query.bind(number),
-            Value::Text(text) => query.bind(text.as_deref()),
-            Value::Id(id) => query.bind(id),
-        };
-    }
-    let Some(batch) = &arguments.batch else { return query };
-    for (index, (_, kind)) in columns(batch.declaration).enumerate() {
-        let column = batch.values.iter().skip(index).step_by(batch.width);
-        macro_rules! array {
-            ($variant:ident, $value:ident => $element:expr) => {
-                query.bind(
-                    column
-                        .map(|value| if let Value::$variant($value) = value { $element } else { None })
-                        .collect::<Vec<_>>(),
-                )
-            };
-        }
-        query = match kind {
-            "bigint" => array!(Int, number => *number),
-            "float8" => array!(Real, number => *number),
-            "uuid" => array!(Id, id => *id),
-            _ => array!(Text, text => text.as_deref()),
-        };
-    }
-    query
-}
-
-fn read(rows: sqlx::Result<Vec<PgRow>>) -> Result<Vec<Row>> {
-    let row = |row: &PgRow| (0..row.len()).map(|index| cell(row, index)).collect::<sqlx::Result<_>>().map(Row::new);
-    rows.and_then(|rows| rows.iter().map(row).collect()).map_err(classify)
-}
-
-fn cell(row: &PgRow, index: usize) -> sqlx::Result<Cell> {
-    let cell = match row.column(index).type_info().name() {
-        "INT8" => row.try_get_unchecked::<Option<i64>, _>(index)?.map(Cell::Int),
-        "UUID" => row.try_get_unchecked::<Option<Uuid>, _>(index)?.map(Cell::Id),
-        "TEXT" => row.try_get_unchecked::<Option<String>, _>(index)?.map(Cell::Text),
-        "BOOL" => row.try_get_unchecked::<Option<bool>, _>(index)?.map(|flag| Cell::Int(flag.into())),
-        _ => row.try_get::<Option<i32>, _>(index)?.map(|number| Cell::Int(number.into())),
-    };
-    Ok(cell.unwrap_or(Cell::Null))
 }

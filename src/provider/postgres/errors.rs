@@ -82,6 +82,7 @@ fn classify_by_state(error: sqlx::Error) -> Error {
         (_, "XX000") => Code::Unavailable,
         ("28", _) => Code::Unauthorized,
         (_, "42501") => Code::Forbidden,
+        (_, "23505") if reported.constraint() == Some("keys_pkey") => Code::KeyTaken,
         ("22" | "23" | "3D", _) => Code::Invalid,
         ("54", _) => Code::TooLarge,
         _ => Code::Internal,

@@ -1,5 +1,6 @@
 //! PostgreSQL: the store for a farm.
 
+mod address;
 mod authentication;
 mod connection;
 mod encoding;
@@ -8,21 +9,19 @@ mod listener;
 mod options;
 mod parameters;
 mod relay;
-mod routines;
 mod tls;
+mod values;
 mod verifier;
-
-use std::sync::Weak;
 
 use async_trait::async_trait;
 use sqlx::postgres::PgConnectOptions;
-use tokio::sync::broadcast;
 
 use super::{
-    Factory, Open, Providers,
+    factory::{Factory, Open},
+    providers::Providers,
     sql::{
         self,
-        db::{Connection, Database, Dialect, Mode, Routine, Schema, arguments, json},
+        db::{Connection, Dialect, Link, Mode, Sql, Subscribers, json, params},
     },
 };
 use crate::{
@@ -35,14 +34,17 @@ const MOST_CONNECTIONS: usize = 16;
 /// A notification holds 8,000 bytes.
 const SIGNALS_PER_NOTIFICATION: usize = 100;
 
-const NOTIFY: Routine = Routine {
-    name: "notify",
-    parameters: "channel text",
-    batch: "payload text",
-    statement: "SELECT count(pg_notify($1, payload)) FROM batch",
-    returns: "sent bigint",
-    ..Routine::PLAIN
-};
+const MIGRATIONS: &[&str] = &[
+    include_str!("schema-1.sql"),
+    concat!(
+        include_str!("schema-2/tables.sql"),
+        include_str!("schema-2/views.sql"),
+        include_str!("schema-2/locks.sql"),
+        include_str!("schema-2/saves.sql"),
+        include_str!("schema-2/queue.sql"),
+        include_str!("schema-2/settings.sql"),
+    ),
+];
 
 /// Opens `postgres://` URLs.
 pub(super) struct PostgresFactory;
@@ -72,29 +74,27 @@ impl Dialect for Postgres {
         Ok(Box::new(connection::PostgresConnection::open(&self.options).await?))
     }
 
-    fn schema(&self) -> Schema {
-        let routines = sql::ROUTINES.iter().chain([&&NOTIFY]).map(|routine| routines::definition(routine));
-        Schema {
-            objects: "SELECT relname::text FROM pg_class WHERE relname = 'wfms_meta' AND relnamespace = to_regnamespace('wfms')
-                      UNION ALL
-                      SELECT proname::text FROM pg_proc WHERE proname LIKE 'wfms\\_%' AND pronamespace = to_regnamespace('wfms')",
-            migrations: &[include_str!("schema-1.sql"), include_str!("schema-2.sql")],
-            routines: routines.collect(),
-        }
+    fn pick<'a>(&self, sql: Sql<'a>) -> &'a str {
+        sql.postgres
+    }
+
+    fn migrations(&self) -> &'static [&'static str] {
+        MIGRATIONS
     }
 
     fn announces(&self) -> bool {
         true
     }
 
-    async fn publish(&self, db: &Database, topic: Topic, signals: &[Signal]) -> Result<()> {
-        let payloads = signals.chunks(SIGNALS_PER_NOTIFICATION).map(|signals| [json(&signals).into()]);
-        db.call(Mode::Relaxed, &NOTIFY, arguments().bind(listener::channel(topic)).batch(NOTIFY.batch, payloads))
-            .await
-            .map(drop)
+    async fn publish(&self, link: &dyn Link, topic: Topic, signals: &[Signal], _: &Subscribers) -> Result<()> {
+        let payloads = signals.chunks(SIGNALS_PER_NOTIFICATION).map(|signals| json(&signals));
+        let statement =
+            "SELECT wfms.commit_lazily(), count(pg_notify(:channel, payload)) FROM unnest(:payloads) payload";
+        let params = params().set("channel", listener::channel(topic)).list("payloads", payloads);
+        link.call(Mode::Relaxed, statement, params).await.map(drop)
     }
 
-    async fn listen(&self, _db: &Weak<Database>, topic: Topic, subscribers: &broadcast::Sender<Signal>) -> Result<()> {
+    async fn listen(&self, _: &dyn Link, topic: Topic, subscribers: &Subscribers) -> Result<()> {
         listener::listen(&self.options, topic, subscribers).await
     }
 }

@@ -9,9 +9,10 @@ use sqlx::{
 };
 
 use super::{
+    address::Address,
     authentication::Methods,
     parameters::{ONE_HOST, Parameters},
-    relay::{Address, Relay, Server},
+    relay::{Relay, Server},
     tls::Tls,
 };
 use crate::{

@@ -23,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use super::{
+    address::Address,
     authentication::{Methods, read_message},
     errors::classify_at_connect,
     tls::Tls,
@@ -36,16 +37,6 @@ const ACCEPT_AGAIN: Duration = Duration::from_millis(100);
 const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
 /// Linux has sockets without a file, which need no writable folder and leave nothing behind.
 const NEEDS_FOLDER: bool = !cfg!(target_os = "linux");
-
-pub(super) enum Address {
-    /// `name` is what the certificate must bear.
-    Tcp {
-        host: String,
-        port: u16,
-        name: String,
-    },
-    Socket(PathBuf),
-}
 
 /// Where the relay leads, and what it demands there.
 pub(super) struct Server {

@@ -10,8 +10,8 @@ use rustls::{
 use sqlx::postgres::PgSslMode;
 
 use super::{
+    address::Address,
     parameters::Parameters,
-    relay::Address,
     verifier::{Check, Verifier, read_pem},
 };
 use crate::{

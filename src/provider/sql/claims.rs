@@ -6,29 +6,50 @@ use std::{
 };
 
 use super::{
-    db::{Database, Mode, Routine, arguments, decode, json},
+    db::{Database, Mode, Sql, column, decode, json, params},
+    endings::{self, FailedAttempt},
     enqueue,
-    logs::{self, END, FailedAttempt},
 };
 use crate::model::{
-    Action, Claim, ClaimRequest, CommandId, Failure, Outcome, Report, Reported, Result, ServiceId, Verdict,
+    Action, Claim, ClaimRequest, CommandId, Failure, Outcome, Report, Reported, Result, ServiceId, Signal, Verdict,
 };
 
-/// The array keeps the planner from running the subquery twice, which would claim more than the limit (F8).
-pub(super) const CLAIM: Routine = Routine {
-    name: "claim",
-    parameters: "site text, path text, after bigint, until bigint, retries_only bigint, most bigint, token bigint, lock_for bigint",
-    statement: "UPDATE commands
-                SET claim = $7, available_at = clock() + $8, attempts = attempts + 1,
-                    abandoned = CASE WHEN claim IS NOT NULL THEN 1 END
-                WHERE ctid = ANY (ARRAY(
-                    SELECT ctid FROM commands
-                    WHERE service_id = (SELECT services.id FROM services WHERE site = $1 AND path = $2)
-                      AND id > $3 AND id <= $4 AND available_at >= $5 AND available_at <= clock()
-                    ORDER BY id LIMIT $6 FOR NO KEY UPDATE SKIP LOCKED))
-                RETURNING id, instance_id, action, attempts, reason, abandoned",
-    returns: "id bigint, instance_id uuid, action text, attempts bigint, reason text, abandoned bigint",
-    ..Routine::PLAIN
+const CLAIM: Sql = Sql {
+    postgres: "SELECT * FROM wfms.claim(_site => :site, _path => :path, _after => :after, _until => :until,
+                                        _retries_only => :retries_only, _most => :most, _token => :token, _lock_for => :lock_for)",
+    sqlite: "UPDATE commands
+             SET claim = :token, available_at = :now + :lock_for, attempts = attempts + 1, abandoned = claim IS NOT NULL
+             WHERE id IN (SELECT id FROM commands
+                          WHERE service_id = (SELECT id FROM services WHERE site = :site AND path = :path)
+                            AND id > :after AND id <= :until AND available_at >= :retries_only AND available_at <= :now
+                          ORDER BY id LIMIT :most)
+             RETURNING id, instance_id, action, attempts, reason, abandoned",
+};
+const KEEP_IN_QUEUE: Sql = Sql {
+    postgres: "SELECT id FROM commands WHERE instance_id = ANY (:ids) FOR SHARE",
+    sqlite: "SELECT id FROM commands WHERE instance_id IN (SELECT value FROM json_each(:ids))",
+};
+/// While hosts do their work, this is all that a report costs.
+const UNAPPLIED: Sql = Sql {
+    postgres:
+        "SELECT place - 1 AS place FROM unnest(:instance_id, :id) WITH ORDINALITY AS named (instance_id, id, place)
+               WHERE (SELECT outcome FROM history WHERE instance_id = named.instance_id AND id = named.id)
+                     IS DISTINCT FROM 'applied'",
+    sqlite: "SELECT key AS place FROM jsonb_each(:rows) named
+             WHERE (SELECT outcome FROM history WHERE history.id = named.value ->> 'id'
+                                                  AND instance_id = named.value ->> 'instance_id') IS NOT 'applied'",
+};
+const PUT_BACK: Sql = Sql {
+    postgres: "UPDATE commands
+               SET claim = NULL, available_at = :now + delay, attempts = attempts - refund, deferred = named.deferred
+               FROM unnest(:instance_id, :claim, :delay, :refund, :deferred) AS named (instance_id, claim, delay, refund, deferred)
+               WHERE commands.instance_id = ANY (ARRAY[named.instance_id]) AND (commands.claim = named.claim) IS TRUE
+               RETURNING id, service_id",
+    sqlite: "UPDATE commands
+             SET claim = NULL, available_at = :now + (value ->> 'delay'), attempts = attempts - (value ->> 'refund'),
+                 deferred = value ->> 'deferred'
+             FROM jsonb_each(:rows) WHERE instance_id = value ->> 'instance_id' AND claim = value ->> 'claim'
+             RETURNING id, service_id",
 };
 
 pub(super) async fn claim(db: &Database, request: &ClaimRequest) -> Result<Vec<Claim>> {
@@ -55,21 +76,26 @@ async fn claim_after(
 ) -> Result<Vec<(Claim, bool)>> {
     let token = fastrand::i64(1..);
     let until = request.retries_until;
-    let range = arguments()
-        .bind(&request.service.site)
-        .bind(request.service.path.as_str())
-        .bind(after)
-        .bind(until.unwrap_or(CommandId(i64::MAX)))
-        .bind(until.is_some());
-    let rows = db.call(Mode::Relaxed, &CLAIM, range.bind(most).bind(token).bind(request.lock_for)).await?;
-    let mut claimed: Vec<_> = decode(rows, |row| {
-        let (command, instance, action, attempt, reason) =
-            (row.take()?, row.take()?, row.take()?, row.take()?, row.take()?);
-        let service = request.service.clone();
-        Ok((
-            Claim { command, instance, action, attempt, reason, service, token },
-            row.take::<Option<bool>>()?.is_some(),
-        ))
+    let range = params()
+        .set("site", &request.service.site)
+        .set("path", request.service.path.as_str())
+        .set("after", after)
+        .set("until", until.unwrap_or(CommandId(i64::MAX)))
+        .set("retries_only", until.is_some())
+        .set("most", most)
+        .set("token", token)
+        .set("lock_for", request.lock_for);
+    let mut claimed: Vec<_> = decode(db.call(Mode::Relaxed, CLAIM, range).await?, |row| {
+        let claim = Claim {
+            command: row.get("id")?,
+            instance: row.get("instance_id")?,
+            action: row.get("action")?,
+            attempt: row.get("attempts")?,
+            reason: row.maybe("reason")?,
+            service: request.service.clone(),
+            token,
+        };
+        Ok((claim, row.get("abandoned")?))
     })?;
     claimed.sort_unstable_by_key(|(claim, _)| claim.command);
     Ok(claimed)
@@ -94,31 +120,20 @@ async fn record_abandoned(db: &Database, request: &ClaimRequest, claimed: &[(Cla
     };
     give_up(db, &request.machine, attempts(true)).await?;
     let mut failed = attempts(false);
-    let statement = "SELECT id FROM commands WHERE instance_id = ANY (ARRAY(SELECT id FROM batch)) FOR SHARE";
     let mut transaction = db.begin(Mode::Relaxed).await?;
-    let rows = transaction.fetch(statement, arguments().ids(failed.iter().map(|failed| failed.claim.instance))).await?;
-    let current: HashSet<CommandId> = decode(rows, |row| row.take())?;
+    let instances = params().list("ids", failed.iter().map(|failed| failed.claim.instance));
+    let current: HashSet<CommandId> = column(transaction.fetch(KEEP_IN_QUEUE, instances).await?, "id")?;
     failed.retain(|failed| current.contains(&failed.claim.command));
-    logs::record_failures(&mut transaction, &request.machine, false, failed).await?;
+    endings::record_failures(&mut transaction, &request.machine, false, &failed).await?;
     transaction.commit().await
 }
 
-/// The places of the commands that no save has applied. While hosts do their work, this is all that a report costs.
-pub(super) const UNAPPLIED: Routine = Routine {
-    name: "unapplied",
-    batch: "place bigint, instance_id uuid, id bigint",
-    statement: "SELECT b.place FROM batch b
-                WHERE (SELECT outcome FROM history WHERE history.instance_id = b.instance_id AND history.id = b.id)
-                      IS DISTINCT FROM 'applied'",
-    returns: "place bigint",
-    ..Routine::PLAIN
-};
-
 pub(super) async fn report(db: &Database, machine: &str, reports: &[Report]) -> Result<Vec<Reported>> {
-    let claims = reports.iter().map(|report| &report.claim).enumerate();
-    let rows = claims.map(|(place, claim)| [place.into(), claim.instance.into(), claim.command.into()]);
-    let rows = db.call(Mode::Read, &UNAPPLIED, arguments().batch(UNAPPLIED.batch, rows)).await?;
-    let unapplied: Vec<usize> = decode(rows, |row| Ok(row.take::<u64>()? as usize))?;
+    let named = params()
+        .rows(reports)
+        .column("instance_id", |report| report.claim.instance)
+        .column("id", |report| report.claim.command);
+    let unapplied: Vec<usize> = column(db.fetch(Mode::Read, UNAPPLIED, named.done()).await?, "place")?;
 
     let (mut given_up, mut returned) = (Vec::new(), Vec::new());
     for report @ Report { claim, verdict } in unapplied.iter().map(|&place| &reports[place]) {
@@ -144,18 +159,15 @@ async fn give_up<'a>(db: &Database, machine: &str, mut failed: Vec<FailedAttempt
         return Ok(Vec::new());
     }
     let mut transaction = db.begin(Mode::Relaxed).await?;
-    let cancels = |failed: &[FailedAttempt]| -> Vec<_> {
-        failed.iter().filter(|failed| failed.claim.action == Action::Cancel).map(|it| it.claim.instance).collect()
-    };
-    enqueue::lock_instances(&mut transaction, &cancels(&failed)).await?;
-    let ending = logs::claimed(Outcome::Failed, failed.iter().map(|failed| failed.claim));
-    let mut ended: HashSet<CommandId> = decode(transaction.call(&END, ending).await?, |row| row.take())?;
+    let canceling = failed.iter().filter(|failed| failed.claim.action == Action::Cancel);
+    enqueue::lock_instances(&mut transaction, &canceling.map(|failed| failed.claim.instance).collect::<Vec<_>>())
+        .await?;
+    let claims = failed.iter().map(|failed| failed.claim.into()).collect();
+    let mut ended = endings::end(&mut transaction, Outcome::Failed, claims).await?;
     failed.retain(|failed| ended.remove(&failed.claim.command));
-    super::cancels::abandon(&mut transaction, cancels(&failed)).await?;
-    let claims = failed.iter().map(|failed| failed.claim).collect();
-    logs::record_failures(&mut transaction, machine, true, failed).await?;
+    endings::record_failures(&mut transaction, machine, true, &failed).await?;
     transaction.commit().await?;
-    Ok(claims)
+    Ok(failed.iter().map(|failed| failed.claim).collect())
 }
 
 /// Returns the claims that were current.
@@ -164,32 +176,34 @@ async fn put_back<'a>(db: &Database, machine: &str, mut reports: Vec<&'a Report>
         return Ok(Vec::new());
     }
     reports.sort_by_key(|report| report.claim.instance);
-    let rows = reports.iter().map(|Report { claim, verdict }| {
-        let (delay, refund, deferred) = match verdict {
-            Verdict::Retry(_, delay) => (*delay, false, None),
-            Verdict::Defer(failure, delay) => (*delay, true, Some(json(failure))),
-            _ => (Duration::ZERO, true, None),
-        };
-        [claim.instance.into(), claim.token.into(), delay.into(), refund.into(), deferred.into()]
-    });
-    let statement = "UPDATE commands
-                     SET claim = NULL, available_at = clock() + b.delay, attempts = attempts - b.refund, deferred = b.deferred
-                     FROM batch b WHERE commands.instance_id == b.instance_id AND commands.claim = b.claim
-                     RETURNING commands.id, commands.service_id";
-    let arguments =
-        arguments().batch("instance_id uuid, claim bigint, delay bigint, refund bigint, deferred text", rows);
+    let verdicts = params()
+        .rows(reports.iter().copied())
+        .column("instance_id", |report| report.claim.instance)
+        .column("claim", |report| report.claim.token)
+        .column("delay", |report| match report.verdict {
+            Verdict::Retry(_, delay) | Verdict::Defer(_, delay) => delay,
+            _ => Duration::ZERO,
+        })
+        .column("refund", |report| !matches!(report.verdict, Verdict::Retry(..)))
+        .column(
+            "deferred",
+            |report| if let Verdict::Defer(failure, _) = &report.verdict { Some(json(failure)) } else { None },
+        );
     let mut transaction = db.begin(Mode::Relaxed).await?;
-    let services: HashMap<CommandId, ServiceId> =
-        decode(transaction.fetch(statement, arguments).await?, |row| Ok((row.take()?, row.take()?)))?;
+    let services: HashMap<CommandId, ServiceId> = decode(transaction.fetch(PUT_BACK, verdicts.done()).await?, |row| {
+        Ok((row.get("id")?, row.get("service_id")?))
+    })?;
     let mut current: HashSet<_> = services.keys().collect();
     reports.retain(|report| current.remove(&report.claim.command));
     let failed = reports.iter().filter_map(|Report { claim, verdict }| match verdict {
         Verdict::Retry(failure, _) => Some(FailedAttempt { claim, failure, attempts: claim.attempt }),
         _ => None,
     });
-    logs::record_failures(&mut transaction, machine, false, failed.collect()).await?;
+    endings::record_failures(&mut transaction, machine, false, &failed.collect::<Vec<_>>()).await?;
     transaction.commit().await?;
     let given_back = reports.iter().filter(|report| report.verdict == Verdict::GiveBack);
-    db.signal(enqueue::signals(given_back.map(|report| (services[&report.claim.command], report.claim.command)))).await;
+    db.signals
+        .send(given_back.map(|report| Signal::Queued(services[&report.claim.command], report.claim.command)))
+        .await;
     Ok(reports.iter().map(|report| &report.claim).collect())
 }

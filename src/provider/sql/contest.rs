@@ -3,148 +3,184 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    columns::{self, lease_end},
-    db::{Database, Mode, Transaction, arguments},
-    locks,
+    db::{Database, Mode, Row, Sql, Transaction, params},
+    locks, owners,
 };
 use crate::model::{
     Attempt, Busy, Code, Contest, Error, Held, InstanceId, LockId, LockRequest, LockState, OwnerId, Result, Signal,
-    Target, Waiting,
+    Target, Timestamp, Waiting,
 };
 
 /// What is assumed to be left of a lease whose owner is renewing it at this very moment.
 const RENEWING: Duration = Duration::from_millis(10);
 
-/// An instance's lock, read under the row's lock.
-struct Standing {
-    state: LockState,
-    holder: Option<OwnerId>,
-    machine: Option<String>,
-}
+const LOCK_ROW: Sql = Sql {
+    postgres: "SELECT (SELECT site_key FROM services WHERE services.id = service_id) AS site_key
+               FROM instances WHERE id = :id FOR NO KEY UPDATE",
+    sqlite: "SELECT (SELECT site_key FROM services WHERE services.id = service_id) AS site_key
+             FROM instances WHERE id = :id",
+};
+const STANDING: &str = "
+    SELECT owner_id, machine, lock_id, coalesce(lock_alone, 0) AS alone, crashes, waiter, waiter_since, waiter_until,
+           (SELECT action FROM commands WHERE instance_id = :id) AS command,
+           (SELECT expires_at FROM owners WHERE owners.id = owner_id) AS expires_at,
+           (SELECT lease FROM owners WHERE owners.id = owner_id) AS lease
+    FROM instances WHERE id = :id";
+/// Holds off the owner's renewal until the takeover commits. It does not wait, since owners are locked before instances.
+const STAYS_EXPIRED: Sql = Sql {
+    postgres: "SELECT 1 FROM owners WHERE id = :id AND expires_at <= :now FOR SHARE SKIP LOCKED",
+    sqlite: "SELECT 1 FROM owners WHERE id = :id AND expires_at <= :now",
+};
 
 /// `None` if the taker should start again, because the instance that it is to create is not there.
 pub(super) async fn contest(db: &Database, request: &LockRequest) -> Result<Option<Attempt>> {
+    let asked = Instant::now();
     let mut transaction = db.begin(Mode::Write).await?;
     check_taker(&mut transaction, request.owner).await?;
-    let Some(instance) = lock_row(&mut transaction, &request.target).await? else {
+    let Some(instance) = lock_row(&mut transaction, request).await? else {
         return if request.create.is_some() { Ok(None) } else { Err(request.target.not_found()) };
     };
-    let Standing { state, holder, machine } = standing(&mut transaction, instance, db.calm()).await?;
+    let row = transaction.fetch_one(STANDING, params().set("id", instance)).await?;
+    let row = row.ok_or_else(|| Error::no_instance(instance))?;
+    let (state, holder) = (lock_state(&mut transaction, &row).await?, row.maybe("owner_id")?);
     let (attempt, signal) = match state.contest(request) {
         Contest::Same if holder != Some(request.owner) => {
             return Err(Error::invalid(format!("lock {} is another owner's", request.lock)));
         }
-        Contest::Same => (granted_before(&mut transaction, request.lock).await?, None),
+        Contest::Same => (granted_before(&mut transaction, request.lock, asked).await?, None),
         Contest::Take { crashes } => {
-            (take(&mut transaction, request, instance, &state, crashes).await?, state.lock.map(Signal::Lost))
+            clear(&mut transaction, instance, &state, crashes).await?;
+            let granted = transaction.fetch_one(locks::TAKE, locks::asking([request])).await?;
+            let held = granted.map(|row| locks::grant(&row, asked)).transpose()?;
+            (held.map(Attempt::Taken), state.lock.map(Signal::Lost))
         }
         Contest::Refuse { mark, free_in } => {
-            let waiting = request.waiting.filter(|_| mark);
-            if let Some(waiting) = waiting {
-                let statement = "UPDATE instances SET waiter = $2, waiter_since = clock() - $3, waiter_until = clock() + $4 WHERE id = $1";
-                transaction
-                    .fetch(
-                        statement,
-                        arguments().bind(instance).bind(request.lock).bind(waiting.waited).bind(waiting.hold),
-                    )
-                    .await?;
-            }
-            let busy = Busy { instance, owner: holder, machine, free_in, has_command: state.command.is_some() };
-            (Some(Attempt::Busy(busy)), waiting.and(state.lock).map(Signal::Wanted))
+            let (machine, has_command) = (row.maybe("machine")?, state.command.is_some());
+            let signal = place(&mut transaction, request, instance, &state, request.waiting.filter(|_| mark)).await?;
+            (Some(Attempt::Busy(Busy { instance, owner: holder, machine, free_in, has_command })), signal)
         }
     };
     let Some(attempt) = attempt else { return Ok(None) };
     transaction.commit().await?;
-    db.signal(signal).await;
+    db.signals.send(signal).await;
     Ok(Some(attempt))
 }
 
 async fn check_taker(transaction: &mut Transaction<'_>, owner: OwnerId) -> Result<()> {
-    let row =
-        transaction.fetch_one("SELECT expires_at > clock() FROM owners WHERE id = $1", arguments().bind(owner)).await?;
-    if row.ok_or_else(|| super::owners::unknown(owner))?.take()? {
+    let statement = "SELECT expires_at > :now AS live FROM owners WHERE id = :id";
+    let row = transaction.fetch_one(statement, params().set("id", owner)).await?;
+    if row.ok_or_else(|| owners::unknown(owner))?.get("live")? {
         return Ok(());
     }
     Err(Error::new(Code::LockLost, format!("the lease of owner {owner} has run out; renew it before taking a lock")))
 }
 
-async fn lock_row(transaction: &mut Transaction<'_>, target: &Target) -> Result<Option<InstanceId>> {
-    let (statement, arguments) = match target {
-        Target::Id(id) => ("SELECT id FROM instances WHERE id = $1 FOR NO KEY UPDATE", arguments().bind(*id)),
-        Target::Key { workflow, key } => (
-            "SELECT id FROM instances WHERE id = (SELECT instance_id FROM keys WHERE key = $1 AND workflow = $2) FOR NO KEY UPDATE",
-            arguments().bind(key).bind(workflow),
-        ),
+/// Finds the instance within the taker's site, and locks its row.
+async fn lock_row(transaction: &mut Transaction<'_>, request: &LockRequest) -> Result<Option<InstanceId>> {
+    let site = request.site_key();
+    let found = match &request.target {
+        Target::Id(id) => Some(*id),
+        Target::Key { workflow, key } => find_by_key(transaction, site.as_deref(), workflow, key).await?,
     };
-    transaction.fetch_one(statement, arguments).await?.map(|mut row| row.take()).transpose()
+    let Some(id) = found else { return Ok(None) };
+    let Some(row) = transaction.fetch_one(LOCK_ROW, params().set("id", id)).await? else { return Ok(None) };
+    Ok((site.is_none() || site == row.maybe("site_key")?).then_some(id))
 }
 
-async fn standing(transaction: &mut Transaction<'_>, instance: InstanceId, calm: Duration) -> Result<Standing> {
-    let statement = concat!(
-        "SELECT instances.owner_id, instances.machine, instances.lock_id, coalesce(instances.lock_alone, 0), instances.crashes,
-                (SELECT action FROM commands WHERE instance_id = $1),
-                (SELECT ",
-        lease_end!("$2"),
-        " - clock() FROM owners WHERE owners.id = instances.owner_id),
-                instances.waiter, clock() - instances.waiter_since, instances.waiter_until - clock()
-         FROM instances WHERE instances.id = $1"
-    );
-    let row = transaction.fetch_one(statement, arguments().bind(instance).bind(calm)).await?;
-    let mut row = row.ok_or_else(|| Error::no_instance(instance))?;
-    let (holder, machine, lock): (Option<OwnerId>, _, Option<LockId>) = (row.take()?, row.take()?, row.take()?);
-    let (alone, crashes, command, lease): (_, _, _, Option<Duration>) =
-        (row.take()?, row.take()?, row.take()?, row.take()?);
-    let waiter = match (row.take()?, row.take()?, row.take::<Option<Duration>>()?) {
-        (Some(waiter), Some(waited), Some(hold)) if !hold.is_zero() => Some((waiter, Waiting { waited, hold })),
+async fn find_by_key(
+    transaction: &mut Transaction<'_>,
+    site: Option<&str>,
+    workflow: &str,
+    key: &str,
+) -> Result<Option<InstanceId>> {
+    let statement = "SELECT instance_id FROM keys
+                     WHERE key = :key AND workflow = :workflow AND site_key = coalesce(:site, site_key)";
+    let named = params().set("key", key).set("workflow", workflow).set("site", site);
+    match &transaction.fetch(statement, named).await?[..] {
+        [] => Ok(None),
+        [row] => row.get("instance_id").map(Some),
+        _ => Err(LockRequest::ambiguous_site(key)),
+    }
+}
+
+/// Reads a row of [`STANDING`].
+async fn lock_state(transaction: &mut Transaction<'_>, row: &Row) -> Result<LockState> {
+    let (now, holder) = (transaction.now(), row.maybe::<OwnerId>("owner_id")?);
+    let between = |from: Timestamp, to: Timestamp| (to - from).to_std().unwrap_or_default();
+    let waiter = match (row.maybe("waiter")?, row.maybe("waiter_since")?, row.maybe("waiter_until")?) {
+        (Some(waiter), Some(since), Some(until)) if until > now => {
+            Some((waiter, Waiting { waited: between(since, now), hold: between(now, until) }))
+        }
         _ => None,
     };
-    let lease_left = match (holder, lease) {
-        (Some(holder), Some(Duration::ZERO)) => (!stays_expired(transaction, holder).await?).then_some(RENEWING),
-        _ => lease,
-    };
-    Ok(Standing {
-        state: LockState { lock: holder.and(lock), lease_left, alone, waiter, command, crashes },
-        holder,
-        machine,
+    let mut lease_left = None;
+    if let Some(expires_at) = row.maybe("expires_at")? {
+        // After an outage, every owner gets a lease in which to come back (I3).
+        let left =
+            between(now, expires_at).max(row.get::<Duration>("lease")?.saturating_sub(transaction.healthy_for()));
+        lease_left = match left {
+            Duration::ZERO => {
+                transaction.fetch(STAYS_EXPIRED, params().set("id", holder)).await?.is_empty().then_some(RENEWING)
+            }
+            left => Some(left),
+        };
+    }
+    Ok(LockState {
+        lock: holder.and(row.maybe("lock_id")?),
+        lease_left,
+        alone: row.get("alone")?,
+        waiter,
+        command: row.maybe("command")?,
+        crashes: row.get("crashes")?,
     })
 }
 
-/// Holds off the owner's renewal until the takeover commits. It does not wait, since owners are locked before instances.
-async fn stays_expired(transaction: &mut Transaction<'_>, owner: OwnerId) -> Result<bool> {
-    let statement = "SELECT 1 FROM owners WHERE id = $1 AND expires_at <= clock() FOR SHARE SKIP LOCKED";
-    Ok(transaction.fetch_one(statement, arguments().bind(owner)).await?.is_some())
+/// The lock may have gone on to other steps since, so what was found for its first one is left out.
+async fn granted_before(transaction: &mut Transaction<'_>, lock: LockId, asked: Instant) -> Result<Option<Attempt>> {
+    let statement = "SELECT *, :now AS now FROM grants WHERE lock_id = :id";
+    let Some(row) = transaction.fetch_one(statement, params().set("id", lock)).await? else { return Ok(None) };
+    Ok(Some(Attempt::Taken(Box::new(Held { found: None, ..*locks::grant(&row, asked)? }))))
 }
 
-async fn granted_before(transaction: &mut Transaction<'_>, lock: LockId) -> Result<Option<Attempt>> {
-    let asked = Instant::now();
-    let row = transaction.call(&locks::HELD, arguments().bind(true).ids([lock])).await?.pop();
-    row.map(|mut row| locks::recorded(&mut row, asked).map(|held| Attempt::Taken(Box::new(held)))).transpose()
+/// Voids the old lock and the waiter's place, so that the lock can be taken like any free one.
+async fn clear(transaction: &mut Transaction<'_>, instance: InstanceId, state: &LockState, crashes: u32) -> Result<()> {
+    let mut statements = vec!["UPDATE instances SET owner_id = NULL, waiter = NULL, crashes = :crashes WHERE id = :id"];
+    if state.lock.is_some() {
+        statements.push("DELETE FROM locks WHERE id = :lock");
+        statements.push(
+            "INSERT INTO lost_locks (id, fence, lost_at) SELECT :lock, fence, :now FROM instances WHERE id = :id
+             ON CONFLICT (id) DO UPDATE SET fence = excluded.fence, lost_at = excluded.lost_at",
+        );
+        statements.extend(state.lease_left.is_none().then_some("UPDATE wfms_meta SET takeovers = takeovers + 1"));
+    }
+    for statement in statements {
+        transaction
+            .fetch(statement, params().set("id", instance).set("crashes", crashes).set("lock", state.lock))
+            .await?;
+    }
+    Ok(())
 }
 
-/// Clears the way, and then takes the lock like any free one.
-async fn take(
+/// Makes the taker the first waiter, or takes that place from it. Returns the signal that tells of that.
+async fn place(
     transaction: &mut Transaction<'_>,
     request: &LockRequest,
     instance: InstanceId,
     state: &LockState,
-    crashes: u32,
-) -> Result<Option<Attempt>> {
-    let statement = "UPDATE instances SET owner_id = NULL, waiter = NULL, crashes = $2 WHERE id = $1";
-    transaction.fetch(statement, arguments().bind(instance).bind(crashes)).await?;
-    if let Some(old) = state.lock {
-        transaction.fetch("DELETE FROM locks WHERE id = $1", arguments().bind(old)).await?;
+    waiting: Option<Waiting>,
+) -> Result<Option<Signal>> {
+    let own = params().set("id", instance).set("lock", request.lock);
+    if let Some(Waiting { waited, hold }) = waiting {
         let statement =
-            "INSERT INTO lost_locks (id, fence, lost_at) SELECT $1, fence, clock() FROM instances WHERE id = $2
-                         ON CONFLICT (id) DO UPDATE SET fence = excluded.fence, lost_at = excluded.lost_at";
-        transaction.fetch(statement, arguments().bind(old).bind(instance)).await?;
+            "UPDATE instances SET waiter = :lock, waiter_since = :now - :waited, waiter_until = :now + :hold
+                         WHERE id = :id";
+        transaction.fetch(statement, own.set("waited", waited).set("hold", hold)).await?;
+        return Ok(state.lock.map(Signal::Wanted));
     }
-    let asked = Instant::now();
-    let Some(mut row) = transaction.call(&locks::TAKE, locks::take_arguments([request])).await?.pop() else {
+    if state.waiter.is_none_or(|(waiter, _)| waiter != request.lock) {
         return Ok(None);
-    };
-    let held = Held { task: request.task(), version: request.version, ..columns::held(&mut row, asked)? };
-    if state.lock.is_some() && state.lease_left.is_none() {
-        transaction.fetch("UPDATE wfms_meta SET takeovers = takeovers + 1", arguments()).await?;
     }
-    Ok(Some(Attempt::Taken(Box::new(held))))
+    transaction.fetch("UPDATE instances SET waiter = NULL WHERE id = :id", own).await?;
+    // The next in line can now take the place.
+    Ok(Some(Signal::Released(instance)))
 }

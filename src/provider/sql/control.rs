@@ -1,56 +1,49 @@
 //! The control provider.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use async_trait::async_trait;
-use uuid::Uuid;
 
 use super::{
-    SqlStore, claims,
-    db::{Mode, arguments, decode, json},
-    enqueue::{self, Order},
-    operate, wakes,
+    claims, enqueue::Order, inserts, migration, operate, provider::SqlStore, records, retention, services, wakes,
 };
 use crate::{
     model::{
-        Claim, ClaimRequest, DaemonInfo, Failure, InstanceId, KnownService, Operation, Receipt, Report, Reported,
+        Claim, ClaimRequest, Failure, InstanceId, KnownService, NewInstance, Operation, Receipt, Report, Reported,
         Request, Result, Service, Wake,
     },
-    provider::Control,
+    provider::{Control, Imported, Open, Purge, RecordWrite, Scope},
 };
 
 #[async_trait]
 impl Control for SqlStore {
-    async fn operate(&self, request: &Request, instances: &[InstanceId]) -> Result<Vec<Result<Receipt>>> {
+    async fn execute(
+        &self,
+        request: &Request,
+        instances: &[InstanceId],
+        scope: Scope<'_>,
+    ) -> Result<Vec<Result<Receipt>>> {
         request.check()?;
-        let (results, signals) = if let (Operation::Command(action), &[instance]) = (request.action, instances) {
-            match self.enqueues.call(Order { instance, action, request: Arc::new(request.clone()), bulk: None }).await?
-            {
-                Err(error) if error.is_transient() => return Err(error),
-                result => operate::receipts(vec![result]),
+        let (results, signals) = match (request.action, instances, scope) {
+            (Operation::Command(action), &[instance], Scope::Named) => {
+                let order = Order { instance, action, request: Arc::new(request.clone()), bulk: None };
+                match self.enqueues.call(order).await? {
+                    Err(error) if error.is_transient() => return Err(error),
+                    result => operate::receipts(vec![result]),
+                }
             }
-        } else {
-            let mut transaction = self.db.begin(Mode::Write).await?;
-            let locked = enqueue::lock_instances(&mut transaction, instances).await?;
-            let done = operate::operate(&mut transaction, request, instances, &locked, None).await?;
-            transaction.commit().await?;
-            done
+            _ => operate::operate(&self.db, request, instances, scope).await?,
         };
-        self.db.signal(signals).await;
+        self.db.signals.send(signals).await;
         Ok(results)
     }
 
     async fn services(&self) -> Result<Vec<KnownService>> {
-        let statement =
-            "SELECT id, site, path, (SELECT id FROM commands WHERE service_id = services.id ORDER BY id DESC LIMIT 1)
-                         FROM services";
-        decode(self.db.fetch(Mode::Read, statement, arguments()).await?, |row| {
-            Ok(KnownService {
-                id: row.take()?,
-                service: Arc::new(Service { site: row.take()?, path: row.take()? }),
-                newest_command: row.take()?,
-            })
-        })
+        services::list(&self.db).await
     }
 
     async fn claim(&self, request: &ClaimRequest) -> Result<Vec<Claim>> {
@@ -73,13 +66,19 @@ impl Control for SqlStore {
         wakes::report(&self.db, failures).await
     }
 
-    async fn heartbeat(&self, daemon: &DaemonInfo) -> Result<()> {
-        let statement = "INSERT INTO daemons (id, info, started_at, seen_at) VALUES ($1, $2, clock(), clock())
-                         ON CONFLICT (id) DO UPDATE SET info = excluded.info, seen_at = excluded.seen_at";
-        self.db.fetch(Mode::Relaxed, statement, arguments().bind(daemon.id).bind(json(daemon))).await.map(drop)
+    async fn import(&self, instances: Vec<NewInstance>) -> Result<Vec<Result<Imported>>> {
+        inserts::import(&self.db, instances).await
     }
 
-    async fn remove_daemon(&self, daemon: Uuid) -> Result<()> {
-        self.db.fetch(Mode::Relaxed, "DELETE FROM daemons WHERE id = $1", arguments().bind(daemon)).await.map(drop)
+    async fn purge(&self, purge: Purge) -> Result<u64> {
+        retention::purge(&self.db, purge).await
+    }
+
+    async fn write_record(&self, write: &RecordWrite) -> Result<bool> {
+        records::write(&self.db, write).await
+    }
+
+    async fn migrate(&self) -> Result<bool> {
+        Ok(migration::migrate(&self.db, Open::Create).await? | self.migrated.swap(false, Ordering::Relaxed))
     }
 }

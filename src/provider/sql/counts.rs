@@ -3,10 +3,13 @@
 use serde_json::Value;
 
 use super::{
-    db::{Database, Mode, Row, decode},
-    filter::Selection,
+    db::{Database, Mode, Row, Sql, decode},
+    filter::{ELEMENTS, Selection},
 };
 use crate::model::{Field, Filter, Group, Property, Result};
+
+/// Sorts text byte by byte, whatever the database's own order is.
+const BYTEWISE: Sql = Sql { postgres: "\"C\"", sqlite: "BINARY" };
 
 /// The query counts by service id first, and only then looks up the few names.
 pub(super) async fn count(db: &Database, filter: &Filter, by: &[Field], limit: Option<usize>) -> Result<Vec<Group>> {
@@ -15,28 +18,29 @@ pub(super) async fn count(db: &Database, filter: &Filter, by: &[Field], limit: O
     let tallied =
         by.iter().all(|field| matches!(field, Field::Site | Field::Path | Field::Status)) && selection.tests.is_empty();
     let condition = selection.condition_for(selection.statuses, selection.services.as_deref());
-    let mut query = Grouping::default();
+    let mut query =
+        Grouping { elements: transaction.pick(ELEMENTS), bytewise: transaction.pick(BYTEWISE), ..Grouping::default() };
     for field in by {
         query.add(field, &mut selection);
     }
-    let limit = selection.arguments.placeholder(limit.filter(|_| !by.is_empty()).unwrap_or(usize::MAX));
+    let limit = selection.params.placeholder(limit.filter(|_| !by.is_empty()).unwrap_or(usize::MAX));
     let statement = match tallied && !by.is_empty() {
         true => query.statement("tallies instances", "sum(instances.n)", &condition, &limit),
         false => query.statement(selection.tables, "count(*)", &condition, &limit),
     };
-    let rows = transaction.fetch(&statement, selection.arguments).await?;
+    let rows = transaction.fetch(&statement, selection.params).await?;
     transaction.commit().await?;
     decode(rows, |row| {
-        let count = row.take()?;
-        Ok(Group {
-            values: by.iter().map(|field| Ok((field.clone(), value(field, row)?))).collect::<Result<_>>()?,
-            count,
-        })
+        let mut columns = (0..).map(|index| format!("shown{index}"));
+        let values = by.iter().map(|field| Ok((field.clone(), value(field, row, &mut columns)?)));
+        Ok(Group { values: values.collect::<Result<_>>()?, count: row.get("total")? })
     })
 }
 
 #[derive(Default)]
 struct Grouping {
+    elements: &'static str,
+    bytewise: &'static str,
     joins: String,
     /// What the instances are grouped by, as `g0`, `g1`, ….
     inner: Vec<String>,
@@ -59,11 +63,11 @@ impl Grouping {
             Field::Reason => self.column("instances.reason".into()),
             Field::Key | Field::WaitingFor => {
                 let list = if *field == Field::Key { "keys" } else { "waiting_for" };
-                self.joins += &format!(" LEFT JOIN elements(instances.{list}) {joined} ON true");
-                self.column(format!("{joined}.value COLLATE \"C\""));
+                self.joins += &format!(" LEFT JOIN {}(instances.{list}) {joined} ON true", self.elements);
+                self.column(format!("{joined}.value COLLATE {}", self.bytewise));
             }
             Field::Property(name) => {
-                let name = selection.arguments.placeholder(name);
+                let name = selection.params.placeholder(name);
                 self.joins += &format!(
                     " LEFT JOIN properties {joined} ON {joined}.instance_id = instances.id AND {joined}.name = {name}"
                 );
@@ -87,7 +91,7 @@ impl Grouping {
     fn statement(&self, tables: &str, tally: &str, condition: &str, limit: &str) -> String {
         let joins = &self.joins;
         if self.outer.is_empty() {
-            return format!("SELECT count(*) FROM {tables} WHERE {condition} LIMIT {limit}");
+            return format!("SELECT count(*) AS total FROM {tables} WHERE {condition} LIMIT {limit}");
         }
         let service = self.by_service.then(|| "instances.service_id".to_owned());
         let named = self.inner.iter().enumerate().map(|(index, expression)| format!("{expression} AS g{index}"));
@@ -95,8 +99,9 @@ impl Grouping {
         let grouped = service.into_iter().chain(self.inner.iter().cloned()).collect::<Vec<_>>().join(", ");
         let services = if self.by_service { "JOIN services ON services.id = counted.service_id" } else { "" };
         let (keys, shown): (Vec<_>, Vec<_>) = self.outer.iter().cloned().unzip();
+        let shown: Vec<_> = shown.iter().enumerate().map(|(index, shown)| format!("{shown} AS shown{index}")).collect();
         format!(
-            "SELECT CAST(sum(n) AS bigint), {}
+            "SELECT CAST(sum(n) AS bigint) AS total, {}
              FROM (SELECT {selected}, {tally} AS n FROM {tables}{joins} WHERE {condition} GROUP BY {grouped}) counted {services}
              GROUP BY {} HAVING sum(n) > 0 ORDER BY 1 DESC, {} NULLS LAST LIMIT {limit}",
             shown.join(", "),
@@ -106,14 +111,16 @@ impl Grouping {
     }
 }
 
-fn value(field: &Field, row: &mut Row) -> Result<Property> {
+/// A property has two of the `columns`, and any other field one.
+fn value(field: &Field, row: &Row, columns: &mut impl Iterator<Item = String>) -> Result<Property> {
+    let mut next = || columns.next().unwrap_or_default();
     let value: Value = match field {
-        Field::WorkflowVersion => row.take::<u32>()?.into(),
-        Field::Property(_) => match (row.take::<Option<String>>()?, row.take()?) {
+        Field::WorkflowVersion => row.get::<u32>(&next())?.into(),
+        Field::Property(_) => match (row.maybe::<String>(&next())?, row.maybe(&next())?) {
             (Some(json), Some(false)) => return Property::from_json(&json),
             (text, _) => text.into(),
         },
-        _ => row.take::<Option<String>>()?.into(),
+        _ => row.maybe::<String>(&next())?.into(),
     };
     Ok(value.into())
 }

@@ -2,11 +2,39 @@
 
 use std::collections::HashSet;
 
-use super::db::{Transaction, arguments, decode};
+use super::db::{Sql, Transaction, column, decode, params};
 use crate::{
-    model::{Code, Error, Instance, InstanceId, Result, limits::quoted},
-    provider::Imported,
+    model::{Code, Error, Instance, InstanceId, Result, limits::quoted, site_key},
+    provider::control::Imported,
 };
+
+pub(super) const EXISTING: Sql = Sql {
+    postgres: "SELECT id FROM instances WHERE id = ANY (:ids)",
+    sqlite: "SELECT id FROM instances WHERE id IN (SELECT value FROM json_each(:ids))",
+};
+const KEYS_IN_USE: Sql = Sql {
+    postgres: "SELECT * FROM unnest(:key, :workflow, :site_key) AS asked (key, workflow, site_key)
+               WHERE (SELECT 1 FROM keys WHERE key = asked.key AND workflow = asked.workflow AND site_key = asked.site_key) = 1",
+    sqlite: "SELECT keys.* FROM jsonb_each(:rows)
+             CROSS JOIN keys ON keys.key = value ->> 'key' AND workflow = value ->> 'workflow' AND site_key = value ->> 'site_key'",
+};
+
+/// A key with the workflow and the site within which it names an instance.
+#[derive(PartialEq, Eq, Hash)]
+struct Name {
+    key: String,
+    workflow: String,
+    site_key: String,
+}
+
+fn names(instance: &&Instance) -> Vec<Name> {
+    let name = |key: &String| Name {
+        key: key.clone(),
+        workflow: instance.workflow.clone(),
+        site_key: site_key(&instance.site),
+    };
+    instance.keys.iter().map(name).collect()
+}
 
 pub(super) fn key_taken(instance: &Instance, key: &str) -> Error {
     let workflow = quoted(&instance.workflow);
@@ -19,30 +47,29 @@ pub(super) async fn settle(
     transaction: &mut Transaction<'_>,
     instances: &[&Instance],
 ) -> Result<Vec<Option<Result<Imported>>>> {
-    let names = |instance: &&'_ Instance| -> Vec<(String, String)> {
-        instance.keys.iter().map(|key| (key.clone(), instance.workflow.clone())).collect()
-    };
     let ids: HashSet<_> = instances.iter().map(|instance| instance.id).collect();
     let keys: HashSet<_> = instances.iter().flat_map(names).collect();
     if ids.len() == instances.len() && keys.len() == instances.iter().map(|instance| instance.keys.len()).sum::<usize>()
     {
         return Ok(vec![None; instances.len()]);
     }
-    let statement = "SELECT id FROM instances WHERE id = ANY (ARRAY(SELECT id FROM batch))";
-    let rows = transaction.fetch(statement, arguments().ids(ids)).await?;
-    let mut used_ids: HashSet<InstanceId> = decode(rows, |row| row.take())?;
-    let statement = "SELECT key, workflow FROM batch b
-                     WHERE (SELECT 1 FROM keys WHERE keys.key = b.key AND keys.workflow = b.workflow) IS NOT NULL";
-    let wanted = keys.iter().map(|(key, workflow)| [key.into(), workflow.into()]);
-    let rows = transaction.fetch(statement, arguments().batch("key text, workflow text", wanted)).await?;
-    let mut used_keys: HashSet<(String, String)> = decode(rows, |row| Ok((row.take()?, row.take()?)))?;
+    let mut used_ids: HashSet<InstanceId> =
+        column(transaction.fetch(EXISTING, params().list("ids", ids)).await?, "id")?;
+    let asked = params()
+        .rows(&keys)
+        .column("key", |name| &name.key)
+        .column("workflow", |name| &name.workflow)
+        .column("site_key", |name| &name.site_key);
+    let mut used_keys: HashSet<Name> = decode(transaction.fetch(KEYS_IN_USE, asked.done()).await?, |row| {
+        Ok(Name { key: row.get("key")?, workflow: row.get("workflow")?, site_key: row.get("site_key")? })
+    })?;
 
     let settle = |instance: &&Instance| {
         if used_ids.contains(&instance.id) {
             return Some(Ok(Imported::Exists(instance.id)));
         }
         let own = names(instance);
-        if let Some((key, _)) = own.iter().find(|name| used_keys.contains(name)) {
+        if let Some(Name { key, .. }) = own.iter().find(|name| used_keys.contains(name)) {
             return Some(Err(key_taken(instance, key)));
         }
         used_ids.insert(instance.id);

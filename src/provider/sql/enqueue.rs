@@ -6,46 +6,50 @@ use std::{
 };
 
 use super::{
-    columns::{self, command_columns},
-    db::{Arguments, Database, Mode, Routine, Row, Transaction, arguments, decode},
-    logs,
+    db::{Database, Mode, Params, Row, Sql, Transaction, decode, params},
+    endings, rows,
 };
 use crate::model::{
     Action, BulkId, Code, Command, CommandId, CommandState, Error, InstanceId, Outcome, Receipt, Request, Result,
     ServiceId, Signal, Status, Timestamp,
 };
 
-/// Queues the commands that meet no obstacle. The row lock keeps a delete from leaving a command behind, and `IS FALSE`
-/// keeps the planner off the index by status. A command that is just failing counts as an obstacle, since this
-/// statement's snapshot could not clear the error that it leaves (Q7).
-pub(super) const ENQUEUE: Routine = Routine {
-    name: "enqueue",
-    batch: "instance_id uuid, action text, actor text, reason text, bulk_id bigint, service_id bigint",
-    statement: "INSERT INTO commands (instance_id, action, actor, reason, bulk_id, service_id, queued_at)
-                SELECT b.instance_id, b.action, b.actor, b.reason, b.bulk_id, instances.service_id, clock()
-                FROM batch b CROSS JOIN instances
-                WHERE instances.id == b.instance_id AND (instances.status IN ('completed', 'canceled', 'terminated')) IS FALSE
-                  AND (SELECT id FROM commands WHERE commands.instance_id = b.instance_id) IS NULL
-                FOR KEY SHARE OF instances
-                ON CONFLICT (instance_id) DO NOTHING
-                RETURNING instance_id, id, service_id, queued_at",
-    returns: "instance_id uuid, id bigint, service_id bigint, queued_at bigint",
-    followers: &["DELETE FROM errors WHERE instance_id = ANY (ARRAY(SELECT c.instance_id FROM changed c))"],
-    ..Routine::PLAIN
+/// Queues the commands that meet no obstacle.
+const ENQUEUE: Sql = Sql {
+    postgres: "SELECT * FROM wfms.enqueue(_instance_id => :instance_id, _action => :action, _actor => :actor,
+                                          _reason => :reason, _announce => :announce)",
+    sqlite: "DELETE FROM errors WHERE instance_id IN (
+                 SELECT instances.id FROM json_each(:instance_id) CROSS JOIN instances ON instances.id = value
+                 WHERE status NOT IN ('completed', 'canceled', 'terminated')
+                   AND NOT EXISTS (SELECT 1 FROM commands WHERE instance_id = instances.id));
+             INSERT OR IGNORE INTO commands (instance_id, action, actor, reason, service_id, queued_at)
+             SELECT instances.id, value ->> 'action', value ->> 'actor', value ->> 'reason', service_id, :now
+             FROM jsonb_each(:rows) CROSS JOIN instances ON instances.id = value ->> 'instance_id'
+             WHERE status NOT IN ('completed', 'canceled', 'terminated')
+               AND NOT EXISTS (SELECT 1 FROM commands WHERE instance_id = instances.id)
+             RETURNING instance_id, id, service_id, queued_at",
 };
-
 /// Queues commands that have been admitted under their instances' locks, in half the time.
-pub(super) const ENQUEUE_ADMITTED: Routine = Routine {
-    name: "enqueue_admitted",
-    statement: "INSERT INTO commands (instance_id, action, actor, reason, bulk_id, service_id, queued_at)
-                SELECT batch.*, clock() FROM batch
-                RETURNING instance_id, id, service_id, queued_at",
-    ..ENQUEUE
+const ENQUEUE_ADMITTED: Sql = Sql {
+    postgres: "WITH cleared AS (DELETE FROM errors WHERE instance_id = ANY (:instance_id))
+               INSERT INTO commands (instance_id, action, actor, reason, bulk_id, service_id, queued_at)
+               SELECT *, :now FROM unnest(:instance_id, :action, :actor, :reason, :bulk_id, :service_id)
+               RETURNING instance_id, id, service_id, queued_at",
+    sqlite: "DELETE FROM errors WHERE instance_id IN (SELECT value FROM json_each(:instance_id));
+             INSERT INTO commands (instance_id, action, actor, reason, bulk_id, service_id, queued_at)
+             SELECT value ->> 'instance_id', value ->> 'action', value ->> 'actor', value ->> 'reason',
+                    value ->> 'bulk_id', value ->> 'service_id', :now
+             FROM jsonb_each(:rows)
+             RETURNING instance_id, id, service_id, queued_at",
 };
-
-/// Saves the round trip of a signal. It is for lone commands only, since commits that notify go one at a time.
-pub(super) const ENQUEUE_ALOUD: Routine =
-    Routine { name: "enqueue_aloud", announcement: r#"'[{"queued":[' || service_id || ',' || id || ']}]'"#, ..ENQUEUE };
+const LOCK_COMMANDS: Sql = Sql {
+    postgres: "SELECT * FROM queue WHERE instance_id = ANY (:ids) FOR UPDATE",
+    sqlite: "SELECT * FROM queue WHERE instance_id IN (SELECT value FROM json_each(:ids))",
+};
+const LOCK_INSTANCES: Sql = Sql {
+    postgres: "SELECT id, status, service_id FROM instances WHERE id = ANY (:ids) FOR UPDATE",
+    sqlite: "SELECT id, status, service_id FROM instances WHERE id IN (SELECT value FROM json_each(:ids))",
+};
 
 /// A command to queue.
 pub(super) struct Order {
@@ -58,17 +62,8 @@ pub(super) struct Order {
 /// A command that has been queued.
 pub(super) struct Enqueued {
     pub(super) receipt: Receipt,
-    /// Its place in the queue, unless daemons have been told of that.
-    pub(super) unannounced: Option<(ServiceId, CommandId)>,
-}
-
-/// For each service, the signal that names its first command among these.
-pub(super) fn signals(places: impl IntoIterator<Item = (ServiceId, CommandId)>) -> Vec<Signal> {
-    let mut first = HashMap::new();
-    for (service, command) in places {
-        first.entry(service).and_modify(|first: &mut CommandId| *first = command.min(*first)).or_insert(command);
-    }
-    first.into_iter().map(|(service, command)| Signal::Queued(service, command)).collect()
+    /// The signal that tells of it, unless its own commit did.
+    pub(super) signal: Option<Signal>,
 }
 
 /// Usually one statement. A transaction follows only for what is refused or replaces another command.
@@ -77,16 +72,16 @@ pub(super) async fn enqueue(db: &Database, orders: &[Order]) -> Result<Vec<Resul
     let mut turn = round.turn();
     // Rows are locked by ascending id. These orders came at the same time, so they have no order to keep.
     turn.sort_by_key(|&place| orders[place].instance);
-    let mut aloud = orders.len() == 1 && db.announces();
+    // That saves the round trip of a signal. It is for lone commands only, since commits that notify go one at a time.
+    let mut announce = orders.len() == 1 && db.dialect.announces();
     let rows = loop {
-        let routine = if aloud { &ENQUEUE_ALOUD } else { &ENQUEUE };
-        match db.call(Mode::Write, routine, round.rows(&turn, &Locked::new())).await {
+        match db.call(Mode::Write, ENQUEUE, round.rows(&turn, &Locked::new()).set("announce", announce)).await {
             // The server's queue of notifications is full, which must not keep a command out.
-            Err(error) if aloud && error.code == Code::TooLarge => aloud = false,
+            Err(error) if announce && error.code == Code::TooLarge => announce = false,
             rows => break rows?,
         }
     };
-    round.take_in(&turn, rows, aloud)?;
+    round.take_in(&turn, rows, announce)?;
     if round.turn().is_empty() {
         return Ok(round.results());
     }
@@ -121,13 +116,8 @@ pub(super) async fn lock_commands(
     transaction: &mut Transaction<'_>,
     instances: &[InstanceId],
 ) -> Result<HashMap<InstanceId, Command>> {
-    let statement = concat!(
-        "SELECT ",
-        command_columns!(),
-        " FROM commands WHERE instance_id = ANY (ARRAY(SELECT id FROM batch)) FOR UPDATE"
-    );
-    let rows = transaction.fetch(statement, arguments().ids(instances.iter().copied())).await?;
-    decode(rows, |row| columns::command(row).map(|command| (command.instance, command)))
+    let rows = transaction.fetch(LOCK_COMMANDS, params().list("ids", instances.iter().copied())).await?;
+    decode(rows, |row| rows::command(row, transaction.now()).map(|command| (command.instance, command)))
 }
 
 /// The statuses and services of those instances that exist and that a transaction has locked.
@@ -135,11 +125,8 @@ pub(super) type Locked = HashMap<InstanceId, (Status, ServiceId)>;
 
 /// Locks by ascending id. Until the transaction ends, nobody else can change them or give them a command.
 pub(super) async fn lock_instances(transaction: &mut Transaction<'_>, instances: &[InstanceId]) -> Result<Locked> {
-    let statement =
-        "SELECT id, status, service_id FROM instances WHERE id = ANY (ARRAY(SELECT id FROM batch)) FOR UPDATE";
-    decode(transaction.fetch(statement, arguments().ids(instances.iter().copied())).await?, |row| {
-        Ok((row.take()?, (row.take()?, row.take()?)))
-    })
+    let rows = transaction.fetch(LOCK_INSTANCES, params().list("ids", instances.iter().copied())).await?;
+    decode(rows, |row| Ok((row.get("id")?, (row.get("status")?, row.get("service_id")?))))
 }
 
 /// Some orders, and what has become of them so far.
@@ -162,24 +149,22 @@ impl<'a> Round<'a> {
             .collect()
     }
 
-    fn rows(&self, turn: &[usize], locked: &Locked) -> Arguments<'a> {
-        let rows = turn.iter().map(|&place| {
-            let Order { instance, action, request, bulk } = &self.orders[place];
-            [
-                (*instance).into(),
-                (*action).into(),
-                (&request.actor).into(),
-                request.reason.as_ref().into(),
-                (*bulk).into(),
-                locked.get(instance).map(|&(_, service)| service).into(),
-            ]
-        });
-        arguments().batch(ENQUEUE.batch, rows)
+    fn rows(&self, turn: &[usize], locked: &Locked) -> Params<'a> {
+        params()
+            .rows(turn.iter().map(|&place| &self.orders[place]))
+            .column("instance_id", |order| order.instance)
+            .column("action", |order| order.action)
+            .column("actor", |order| &order.request.actor)
+            .column("reason", |order| order.request.reason.as_ref())
+            .column("bulk_id", |order| order.bulk)
+            .column("service_id", |order| locked.get(&order.instance).map(|&(_, service)| service))
+            .done()
     }
 
     fn take_in(&mut self, turn: &[usize], rows: Vec<Row>, announced: bool) -> Result<()> {
-        let queued: HashMap<InstanceId, (CommandId, ServiceId, Timestamp)> =
-            decode(rows, |row| Ok((row.take()?, (row.take()?, row.take()?, row.take()?))))?;
+        let queued: HashMap<InstanceId, (CommandId, ServiceId, Timestamp)> = decode(rows, |row| {
+            Ok((row.get("instance_id")?, (row.get("id")?, row.get("service_id")?, row.get("queued_at")?)))
+        })?;
         for &place in turn {
             let Order { instance, action, ref request, bulk } = self.orders[place];
             let Some(&(id, service, queued_at)) = queued.get(&instance) else { continue };
@@ -198,7 +183,8 @@ impl<'a> Round<'a> {
                 deferred: None,
             };
             let receipt = Receipt::Queued { command, replaced: self.replaced.remove(&place) };
-            self.results[place] = Some(Ok(Enqueued { receipt, unannounced: (!announced).then_some((service, id)) }));
+            self.results[place] =
+                Some(Ok(Enqueued { receipt, signal: (!announced).then_some(Signal::Queued(service, id)) }));
         }
         Ok(())
     }
@@ -210,7 +196,7 @@ impl<'a> Round<'a> {
                 return Ok(());
             }
             let admitted = self.admit(transaction, locked, turn).await?;
-            self.take_in(&admitted, transaction.call(&ENQUEUE_ADMITTED, self.rows(&admitted, locked)).await?, false)?;
+            self.take_in(&admitted, transaction.fetch(ENQUEUE_ADMITTED, self.rows(&admitted, locked)).await?, false)?;
         }
     }
 
@@ -231,29 +217,18 @@ impl<'a> Round<'a> {
             match (found.and_then(|&(status, _)| request.admit(instance, status, existing.as_ref())), existing) {
                 (Err(refusal), _) => self.results[place] = Some(Err(refusal)),
                 (Ok(()), Some(existing)) => {
-                    replacing.push((instance, existing.id));
+                    replacing.push((&existing).into());
                     self.replaced.insert(place, existing);
                 }
                 (Ok(()), None) => {}
             }
         }
-        logs::end(transaction, Outcome::Replaced, &replacing).await?;
-        super::cancels::abandon(transaction, replacing.iter().map(|&(instance, _)| instance).collect()).await?;
+        endings::end(transaction, Outcome::Replaced, replacing).await?;
         turn.retain(|&place| self.results[place].is_none());
         Ok(turn)
     }
 
     fn results(self) -> Vec<Result<Enqueued>> {
         self.results.into_iter().flatten().collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_quick_path_leaves_out_the_finished_statuses() {
-        assert!(ENQUEUE.statement.contains(&format!("IN ({})", columns::status_list(Status::FINISHED))));
     }
 }

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    columns::{status_list, unheld},
-    db::{Arguments, Transaction, Value, arguments, decode},
+    db::{Params, Sql, Transaction, Value, column, params},
     numbers::number_order,
 };
 use crate::model::{Comparison, Condition, Filter, Result, ServiceId, Status, doubling_backoff, site_key};
@@ -12,15 +11,23 @@ use crate::model::{Comparison, Condition, Filter, Result, ServiceId, Status, dou
 /// PostgreSQL makes a join of each bare `EXISTS`, and takes seconds to plan a hundred.
 const MOST_JOINS: usize = 4;
 
-/// Whether the row in `instances` has been runnable for longer than the placeholder says.
+/// The function that gives the strings in a JSON array, as the column `value`.
+pub(super) const ELEMENTS: Sql = Sql { postgres: "elements", sqlite: "json_each" };
+
+/// Whether the row in `instances` has been runnable for longer than [`Filter::OVERDUE_AFTER`].
 ///
 /// A wake is never put off by more than its longest backoff, so the index on `wake_at` finds them all.
-pub(super) fn overdue(after: &str) -> String {
+pub(super) fn overdue() -> String {
     let latest = (doubling_backoff(u32::MAX) + Duration::from_secs(1)).as_micros();
+    let after = Filter::OVERDUE_AFTER.as_micros();
     format!(
-        concat!("instances.wake_at <= clock() + {} AND instances.due_at < clock() - {} AND ", unheld!("clock()")),
-        latest, after
+        "instances.wake_at <= :now + {latest} AND instances.due_at < :now - {after} AND (instances.owner_id IS NULL
+             OR (SELECT expires_at > :now FROM owners WHERE owners.id = instances.owner_id) IS NOT TRUE)"
     )
+}
+
+fn status_list(statuses: &[Status]) -> String {
+    statuses.iter().map(|status| format!("'{status}'")).collect::<Vec<_>>().join(", ")
 }
 
 /// A filter as the parts of a query.
@@ -35,7 +42,7 @@ pub(super) struct Selection<'a> {
     pub(super) statuses: &'a [Status],
     /// The services asked for; `None` for any.
     pub(super) services: Option<Vec<ServiceId>>,
-    pub(super) arguments: Arguments<'a>,
+    pub(super) params: Params<'a>,
 }
 
 impl<'a> Selection<'a> {
@@ -48,7 +55,7 @@ impl<'a> Selection<'a> {
             tests: Vec::new(),
             statuses: &filter.status,
             services: services(transaction, filter).await?,
-            arguments: arguments(),
+            params: params(),
         };
         // CROSS JOIN tells SQLite which table to begin with.
         if let Some(key) = &filter.key {
@@ -60,14 +67,17 @@ impl<'a> Selection<'a> {
         selection.test("instances.version = {}", filter.workflow_version);
         selection.test("instances.machine = {}", filter.machine.as_ref());
         selection.test("instances.fault_code = {}", filter.fault.as_ref());
-        selection.test("strpos(instances.reason, {}) > 0", filter.reason_contains.as_ref());
+        selection.test("replace(instances.reason, {}, '') <> instances.reason", filter.reason_contains.as_ref());
         selection.test("instances.created_at < {}", filter.created_before);
         selection.test("instances.created_at >= {}", filter.created_after);
         selection.test("instances.updated_at < {}", filter.updated_before);
         selection.test("instances.updated_at >= {}", filter.updated_after);
-        let awaited = "instances.waiting_for <> '[]' AND EXISTS (SELECT 1 FROM elements(instances.waiting_for) w WHERE w.value = {})";
-        selection.test(awaited, filter.waiting_for.as_ref());
-        selection.test(&overdue("{}"), filter.overdue.then_some(Filter::OVERDUE_AFTER));
+        let elements = transaction.pick(ELEMENTS);
+        let awaited = format!(
+            "instances.waiting_for <> '[]' AND EXISTS (SELECT 1 FROM {elements}(instances.waiting_for) w WHERE w.value = {{}})"
+        );
+        selection.test(&awaited, filter.waiting_for.as_ref());
+        selection.tests.extend(filter.overdue.then(overdue));
         let flags = [
             (filter.failed, "instances.id IN (SELECT instance_id FROM errors WHERE gave_up = 1)"),
             (filter.queued, "instances.id IN (SELECT instance_id FROM commands)"),
@@ -92,13 +102,13 @@ impl<'a> Selection<'a> {
 
     fn test(&mut self, test: &str, value: Option<impl Into<Value<'a>>>) {
         if let Some(value) = value {
-            self.tests.push(test.replace("{}", &self.arguments.placeholder(value)));
+            self.tests.push(test.replace("{}", &self.params.placeholder(value)));
         }
     }
 
     fn condition(&mut self, condition: &'a Condition) {
         let number = condition.number();
-        let name = self.arguments.placeholder(&condition.name);
+        let name = self.params.placeholder(&condition.name);
         let test = match (condition.comparison, number) {
             (Comparison::Equal, Some(number)) if number.text != condition.value => {
                 self.either_spelling(condition, number.text)
@@ -109,17 +119,17 @@ impl<'a> Selection<'a> {
             (Comparison::Equal, _) if self.tables == Self::PLAIN => {
                 self.tables = "properties found CROSS JOIN instances";
                 self.order = ("found.created_at", "found.instance_id");
-                let value = self.arguments.placeholder(&condition.value);
+                let value = self.params.placeholder(&condition.value);
                 return self.tests.push(format!(
                     "instances.id = found.instance_id AND found.name = {name} AND found.value = {value}"
                 ));
             }
             (sign @ (Comparison::Equal | Comparison::NotEqual), _) => {
-                format!("p.value {sign} {}", self.arguments.placeholder(&condition.value))
+                format!("p.value {sign} {}", self.params.placeholder(&condition.value))
             }
-            (sign, Some(number)) => number_order(sign, number, &mut self.arguments),
+            (sign, Some(number)) => number_order(sign, number, &mut self.params),
             (sign, None) => {
-                format!("p.number IS NULL AND p.value {sign} {}", self.arguments.placeholder(&condition.value))
+                format!("p.number IS NULL AND p.value {sign} {}", self.params.placeholder(&condition.value))
             }
         };
         let exists = format!(
@@ -130,7 +140,7 @@ impl<'a> Selection<'a> {
 
     /// `1.50` is the number 1.5, and also the string "1.50".
     fn either_spelling(&mut self, condition: &'a Condition, number: String) -> String {
-        let (typed, number) = (self.arguments.placeholder(&condition.value), self.arguments.placeholder(number));
+        let (typed, number) = (self.params.placeholder(&condition.value), self.params.placeholder(number));
         format!(
             "(p.value IN ({typed}, {number}) AND p.value = CASE WHEN p.number IS NULL THEN {typed} ELSE {number} END)"
         )
@@ -141,8 +151,10 @@ async fn services(transaction: &mut Transaction<'_>, filter: &Filter) -> Result<
     if filter.site.is_none() && filter.path.is_none() {
         return Ok(None);
     }
-    let wanted =
-        arguments().bind(filter.site.as_deref().map(site_key)).bind(filter.path.as_ref().map(|path| path.normalized()));
-    let statement = "SELECT id FROM services WHERE site_key = coalesce($1, site_key) AND path_key = coalesce($2, path_key) ORDER BY id";
-    decode(transaction.fetch(statement, wanted).await?, |row| row.take()).map(Some)
+    let wanted = params()
+        .set("site", filter.site.as_deref().map(site_key))
+        .set("path", filter.path.as_ref().map(|path| path.normalized()));
+    let statement = "SELECT id FROM services
+                     WHERE site_key = coalesce(:site, site_key) AND path_key = coalesce(:path, path_key) ORDER BY id";
+    column(transaction.fetch(statement, wanted).await?, "id").map(Some)
 }

@@ -2,12 +2,10 @@
 
 use std::collections::HashMap;
 
-use uuid::Uuid;
-
 use super::{
-    columns::{self, any_time, instance_columns},
-    db::{Database, Mode, Transaction, arguments, decode},
+    db::{Database, Mode, Sql, Transaction, decode, params},
     filter::Selection,
+    rows,
 };
 use crate::model::{Cursor, Filter, Instance, InstanceId, Page, PageRequest, Reply, Result, Status};
 
@@ -16,32 +14,52 @@ const MOST_RANGES: usize = 64;
 /// A page of an export ends once it holds this much state.
 const EXPORT_BYTES: u64 = 8 << 20;
 
-pub(super) fn instance_at(cursor: &Cursor) -> InstanceId {
-    InstanceId(Uuid::from_u128(cursor.minor))
+const INSTANCES: Sql = Sql {
+    postgres: "SELECT *, CASE WHEN :whole = 1 THEN (SELECT state FROM instances WHERE id = summaries.id) END AS state
+               FROM summaries WHERE id = ANY (:ids)",
+    sqlite: "SELECT *, CASE WHEN :whole THEN (SELECT state FROM instances WHERE id = summaries.id) END AS state
+             FROM summaries WHERE id IN (SELECT value FROM json_each(:ids))",
+};
+const REPLIES: Sql = Sql {
+    postgres: "SELECT instance_id, message_id, reply FROM replies WHERE instance_id = ANY (:ids) ORDER BY ordinal",
+    sqlite: "SELECT instance_id, message_id, reply FROM replies
+             WHERE instance_id IN (SELECT value FROM json_each(:ids)) ORDER BY ordinal",
+};
+const SIZES: Sql = Sql {
+    postgres: "SELECT id, octet_length(state) + CASE WHEN reply_count = 0 THEN 0 ELSE
+                          (SELECT coalesce(sum(octet_length(reply)), 0) FROM replies WHERE instance_id = instances.id) END AS bytes
+               FROM instances WHERE id = ANY (:ids)",
+    sqlite: "SELECT id, octet_length(state) + CASE WHEN reply_count = 0 THEN 0 ELSE
+                        (SELECT coalesce(sum(octet_length(reply)), 0) FROM replies WHERE instance_id = instances.id) END AS bytes
+             FROM instances WHERE id IN (SELECT value FROM json_each(:ids))",
+};
+
+pub(super) async fn cursors(db: &Database, filter: &Filter, page: PageRequest) -> Result<Page<Cursor>> {
+    let mut transaction = db.begin(Mode::Scan).await?;
+    let places = places(&mut transaction, filter, page).await?;
+    transaction.commit().await?;
+    Ok(places)
 }
 
 /// The places of the matching instances in the order of the list.
-pub(super) async fn places(
-    transaction: &mut Transaction<'_>,
-    filter: &Filter,
-    page: PageRequest,
-) -> Result<Page<Cursor>> {
+async fn places(transaction: &mut Transaction<'_>, filter: &Filter, page: PageRequest) -> Result<Page<Cursor>> {
     let mut selection = Selection::of(transaction, filter).await?;
     let (time, id) = selection.order;
-    selection.tests.push(any_time(time));
+    // PostgreSQL may use an index by age only if the query tests that time on its own.
+    selection.tests.push(format!("{time} >= -{}", i64::MAX));
     if let Some(after) = page.after {
         let (after_time, after_id) =
-            (selection.arguments.placeholder(after.major), selection.arguments.placeholder(instance_at(&after)));
+            (selection.params.placeholder(after.major), selection.params.placeholder(after.instance()));
         selection.tests.push(format!("({time}, {id}) < ({after_time}, {after_id})"));
     }
-    let limit = selection.arguments.placeholder(page.limit.saturating_add(1));
+    let limit = selection.params.placeholder(page.limit.saturating_add(1));
     let tables = selection.tables;
     let ranges = ranges(&selection).into_iter().map(|condition| {
         format!("SELECT * FROM (SELECT {time} AS at, {id} AS id FROM {tables} WHERE {condition} ORDER BY 1 DESC, 2 DESC LIMIT {limit}) part")
     });
     let statement = format!("{} ORDER BY 1 DESC, 2 DESC LIMIT {limit}", ranges.collect::<Vec<_>>().join(" UNION ALL "));
-    let rows = transaction.fetch(&statement, selection.arguments).await?;
-    let places = decode(rows, |row| Ok(Cursor { major: row.take()?, minor: row.take::<Uuid>()?.as_u128() }))?;
+    let rows = transaction.fetch(&statement, selection.params).await?;
+    let places = decode(rows, |row| Ok(Cursor::of(row.get("at")?, row.get("id")?)))?;
     Ok(Page::cut(places, page.limit, |place| *place))
 }
 
@@ -67,42 +85,29 @@ pub(super) async fn list(db: &Database, filter: &Filter, page: PageRequest, whol
     if whole {
         shorten(&mut transaction, &mut page).await?;
     }
-    let ids = || arguments().ids(page.items.iter().map(instance_at));
-    let statement = concat!(
-        "SELECT ",
-        instance_columns!(),
-        ", CASE WHEN $1 = 1 THEN state END FROM instances WHERE id = ANY (ARRAY(SELECT id FROM batch))"
-    );
+    let ids = || params().list("ids", page.items.iter().map(|place| place.instance()));
     let mut found: HashMap<InstanceId, Instance> =
-        decode(transaction.fetch(statement, ids().bind(whole)).await?, |row| {
-            let instance = columns::instance(row)?;
-            Ok((instance.id, Instance { state: row.take()?, ..instance }))
+        decode(transaction.fetch(INSTANCES, ids().set("whole", whole)).await?, |row| {
+            Ok((row.get("id")?, Instance { state: row.maybe("state")?, ..rows::instance(row)? }))
         })?;
     if whole {
-        let statement = "SELECT instance_id, message_id, reply FROM replies WHERE instance_id = ANY (ARRAY(SELECT id FROM batch)) ORDER BY ordinal";
-        for mut row in transaction.fetch(statement, ids()).await? {
-            if let Some(instance) = found.get_mut(&row.take()?) {
-                instance.replies.push(Reply { message_id: row.take()?, reply: row.take()? });
+        for row in transaction.fetch(REPLIES, ids()).await? {
+            if let Some(instance) = found.get_mut(&row.get("instance_id")?) {
+                instance.replies.push(Reply { message_id: row.get("message_id")?, reply: row.get("reply")? });
             }
         }
     }
     transaction.commit().await?;
-    Ok(Page {
-        items: page.items.iter().filter_map(|place| found.remove(&instance_at(place))).collect(),
-        next: page.next,
-    })
+    Ok(Page { items: page.items.iter().filter_map(|place| found.remove(&place.instance())).collect(), next: page.next })
 }
 
 /// Ends the page after the instance with which it reaches [`EXPORT_BYTES`].
 async fn shorten(transaction: &mut Transaction<'_>, page: &mut Page<Cursor>) -> Result<()> {
-    let statement = "SELECT id, octet_length(state) + CASE WHEN reply_count = 0 THEN 0 ELSE
-                            (SELECT coalesce(sum(octet_length(reply)), 0) FROM replies WHERE instance_id = instances.id) END
-                     FROM instances WHERE id = ANY (ARRAY(SELECT id FROM batch))";
-    let rows = transaction.fetch(statement, arguments().ids(page.items.iter().map(instance_at))).await?;
-    let sizes: HashMap<InstanceId, u64> = decode(rows, |row| Ok((row.take()?, row.take()?)))?;
+    let rows = transaction.fetch(SIZES, params().list("ids", page.items.iter().map(|place| place.instance()))).await?;
+    let sizes: HashMap<InstanceId, u64> = decode(rows, |row| Ok((row.get("id")?, row.get("bytes")?)))?;
     let mut bytes = 0;
     let last = page.items.iter().position(|place| {
-        bytes += sizes.get(&instance_at(place)).copied().unwrap_or(0);
+        bytes += sizes.get(&place.instance()).copied().unwrap_or(0);
         bytes >= EXPORT_BYTES
     });
     if let Some(last) = last.filter(|last| last + 1 < page.items.len()) {

@@ -3,169 +3,110 @@
 use std::{collections::HashMap, time::Instant};
 
 use super::{
-    columns::{self, command_columns, held_columns, held_declaration, wanted},
-    db::{Database, Mode, Routine, Row, arguments, decode, json},
-    inserts,
+    db::{Database, Mode, Params, Row, Sql, decode, json, params},
+    deletes, inserts, rows,
 };
-use crate::model::{Command, Held, InstanceId, Json, LockId, LockRequest, Result, Target};
+use crate::model::{CommandId, Found, Held, InstanceId, Json, LockId, LockRequest, Purpose, Result, Signal, Target};
 
-/// Locks what nobody holds or waits for. The rows are updated in the order of their ids.
-pub(super) const TAKE: Routine = Routine {
-    name: "take",
-    batch: "lock_id uuid, owner_id uuid, instance_id uuid, workflow text, key text, alone bigint, task text, version bigint",
-    statement: concat!(
-        "UPDATE instances
-         SET lock_id = b.lock_id, owner_id = b.owner_id, lock_alone = b.alone, machine = b.machine,
-             fence = instances.fence + 1, waiter = NULL
-         FROM (SELECT batch.lock_id, batch.owner_id, batch.alone, owners.machine,
-                      coalesce(batch.instance_id,
-                               (SELECT instance_id FROM keys WHERE keys.key = batch.key AND keys.workflow = batch.workflow)) AS target
-               FROM batch JOIN owners ON owners.id == batch.owner_id AND owners.expires_at > clock()
-               ORDER BY target) b
-         WHERE instances.id == b.target AND instances.owner_id IS NULL
-           AND (instances.waiter IS NULL OR instances.waiter = b.lock_id OR instances.waiter_until <= clock())
-         RETURNING ",
-        held_columns!(),
-        ", instances.state"
-    ),
-    returns: held_declaration!(),
-    followers: &["INSERT INTO locks (id, owner_id, instance_id, fence, taken_at, version, task)
-                  SELECT c.lock_id, b.owner_id, c.id, c.fence, clock(), b.version, b.task
-                  FROM changed c JOIN batch b ON b.lock_id = c.lock_id"],
-    ..Routine::PLAIN
+pub(super) const TAKE: Sql = Sql {
+    postgres: "SELECT *, wfms.fresh_clock() AS now FROM wfms.take(
+                   _lock_id => :lock_id, _owner_id => :owner_id, _instance_id => :instance_id, _site_key => :site_key,
+                   _workflow => :workflow, _key => :key, _alone => :alone, _step => :step, _message_id => :message_id,
+                   _version => :version)",
+    sqlite: include_str!("../sqlite/take.sql"),
+};
+const HELD: Sql = Sql {
+    postgres: "SELECT *, wfms.fresh_clock() AS now FROM wfms.held(:ids)",
+    sqlite: "SELECT *, :now AS now FROM held_locks WHERE lock_id IN (SELECT value FROM json_each(:ids))",
+};
+const FIND_REPLIES: Sql = Sql {
+    postgres: "SELECT * FROM wfms.find_replies(_instance_id => :instance_id, _message_id => :message_id)",
+    sqlite: "SELECT instance_id, message_id, reply FROM jsonb_each(:rows)
+             CROSS JOIN replies ON instance_id = value ->> 'instance_id' AND message_id = value ->> 'message_id'",
+};
+const RELEASE: Sql = Sql {
+    postgres: "SELECT * FROM wfms.release(:ids)",
+    sqlite: "UPDATE instances SET owner_id = CASE WHEN unstarted AND saves = '' THEN owner_id END
+             WHERE id IN (SELECT instance_id FROM locks WHERE id IN (SELECT value FROM json_each(:ids)))
+             RETURNING lock_id, id, service_id, waiter IS NOT NULL AND waiter_until > :now AS wanted,
+                       wake_at - :now AS wake_in, owner_id IS NOT NULL AS unsaved;
+             DELETE FROM locks WHERE id IN (SELECT value FROM json_each(:ids))
+               AND (SELECT owner_id FROM instances WHERE instances.id = locks.instance_id) IS NULL",
 };
 
-/// The arguments of [`TAKE`].
-pub(super) fn take_arguments<'a>(requests: impl IntoIterator<Item = &'a LockRequest>) -> super::db::Arguments<'a> {
-    let row = |request: &'a LockRequest| {
-        let (id, workflow, key) = match &request.target {
-            Target::Id(id) => (Some(*id), None, None),
-            Target::Key { workflow, key } => (None, Some(workflow), Some(key)),
-        };
-        let task = request.task().map(|task| json(&task));
-        let LockRequest { lock, owner, alone, version, .. } = *request;
-        [lock.into(), owner.into(), id.into(), workflow.into(), key.into(), alone.into(), task.into(), version.into()]
+/// The parameters of [`TAKE`].
+pub(super) fn asking<'a>(requests: impl IntoIterator<Item = &'a LockRequest>) -> Params<'a> {
+    let named = |request: &'a LockRequest| match &request.target {
+        Target::Key { workflow, key } => Some((workflow, key)),
+        Target::Id(_) => None,
     };
-    arguments().batch(TAKE.batch, requests.into_iter().map(row))
+    params()
+        .rows(requests)
+        .column("lock_id", |request| request.lock)
+        .column("owner_id", |request| request.owner)
+        .column("instance_id", |request| if let Target::Id(id) = request.target { Some(id) } else { None })
+        .column("site_key", LockRequest::site_key)
+        .column("workflow", |request| named(request).map(|(workflow, _)| workflow))
+        .column("key", |request| named(request).map(|(_, key)| key))
+        .column("alone", |request| request.alone)
+        .column("step", |request| request.trigger().map(|trigger| json(&trigger)))
+        .column("message_id", |request| if let Purpose::Message { id } = &request.purpose { id.as_ref() } else { None })
+        .column("version", |request| request.version)
+        .done()
+}
+
+/// Reads a row of `grants` with `now`.
+pub(super) fn grant(row: &Row, asked: Instant) -> Result<Box<Held>> {
+    let mut held = rows::held(row, asked)?;
+    held.instance.state = Some(row.get("state")?);
+    let command = row.maybe::<CommandId>("command_id")?.map(|_| rows::command(row, row.get("now")?)).transpose()?;
+    held.found = Some(Found { command, reply: row.maybe("reply")? });
+    Ok(Box::new(held))
 }
 
 /// Takes the locks that are free, creating instances where asked. `None` leaves the request to a contest.
 pub(super) async fn take(db: &Database, requests: &[LockRequest]) -> Result<Vec<Option<Box<Held>>>> {
-    let mut taken = take_free(db, requests.iter().collect()).await?;
+    let asked = Instant::now();
+    let by_lock = |rows| decode::<_, HashMap<_, _>>(rows, |row| grant(row, asked).map(|held| (held.lock, held)));
+    let mut taken = by_lock(db.call(Mode::Write, TAKE, asking(requests)).await?)?;
     let creating: Vec<_> =
         requests.iter().filter(|request| request.create.is_some() && !taken.contains_key(&request.lock)).collect();
-    if !creating.is_empty() && inserts::create(db, &creating).await? {
-        taken.extend(take_free(db, creating).await?);
+    if !creating.is_empty() {
+        let mut transaction = db.begin(Mode::Write).await?;
+        let created = inserts::create(&mut transaction, &creating).await?;
+        let rows = transaction.fetch(TAKE, asking(created)).await?;
+        transaction.commit().await?;
+        taken.extend(by_lock(rows)?);
     }
-    let grant = |request: &LockRequest| {
-        taken
-            .remove(&request.lock)
-            .map(|held| Box::new(Held { task: request.task(), version: request.version, ..held }))
-    };
-    Ok(requests.iter().map(grant).collect())
+    Ok(requests.iter().map(|request| taken.remove(&request.lock)).collect())
 }
-
-async fn take_free(db: &Database, requests: Vec<&LockRequest>) -> Result<HashMap<LockId, Held>> {
-    let asked = Instant::now();
-    let rows = db.call(Mode::Write, &TAKE, take_arguments(requests)).await?;
-    decode(rows, |row| columns::held(row, asked).map(|held| (held.lock, held)))
-}
-
-pub(super) const RELEASE: Routine = Routine {
-    name: "release",
-    batch: "id uuid",
-    statement: concat!(
-        "UPDATE instances SET owner_id = NULL
-         FROM (SELECT id, instance_id FROM locks WHERE id = ANY (ARRAY(SELECT id FROM batch)) ORDER BY instance_id) l
-         WHERE instances.id == l.instance_id AND instances.lock_id = l.id
-         RETURNING instances.lock_id, instances.id, ",
-        wanted!(),
-        ", instances.unstarted"
-    ),
-    returns: "lock_id uuid, id uuid, wanted bigint, unstarted bigint",
-    followers: &["DELETE FROM locks WHERE id = ANY (ARRAY(SELECT c.lock_id FROM changed c))"],
-    ..Routine::PLAIN
-};
 
 /// For each lock, its instance if somebody waits for it. A release that a crash undoes is made again by a renewal.
 pub(super) async fn release(db: &Database, locks: &[LockId]) -> Result<Vec<Option<InstanceId>>> {
-    let rows = db.call(Mode::Relaxed, &RELEASE, arguments().ids(locks.iter().copied())).await?;
-    let released: HashMap<LockId, (InstanceId, bool, bool)> =
-        decode(rows, |row| Ok((row.take()?, (row.take()?, row.take()?, row.take()?))))?;
-    let unstarted = released.values().filter_map(|&(instance, _, unstarted)| unstarted.then_some(instance));
-    super::operate::discard_unsaved(db, unstarted.collect()).await?;
-    Ok(locks
-        .iter()
-        .map(|lock| released.get(lock).and_then(|&(instance, wanted, _)| wanted.then_some(instance)))
-        .collect())
-}
-
-/// A lock's task holds until the first save, which raises the instance's fence above the lock's.
-pub(super) const HELD: Routine = Routine {
-    name: "held",
-    parameters: "with_state bigint",
-    batch: "id uuid",
-    statement: concat!(
-        "SELECT ",
-        held_columns!(),
-        ", CASE WHEN $1 = 1 THEN instances.state END, CASE WHEN locks.fence = instances.fence THEN locks.task END, locks.version
-         FROM locks JOIN instances ON instances.id == locks.instance_id
-         WHERE locks.id = ANY (ARRAY(SELECT id FROM batch))"
-    ),
-    returns: concat!(held_declaration!(), ", task text, lock_version bigint"),
-    ..Routine::PLAIN
-};
-
-/// Reads a row of [`HELD`].
-pub(super) fn recorded(row: &mut Row, asked: Instant) -> Result<Held> {
-    let held = columns::held(row, asked)?;
-    Ok(Held { task: row.take_json()?, version: row.take()?, ..held })
+    let (mut wanted, mut unsaved, mut due) = (HashMap::<LockId, InstanceId>::new(), Vec::new(), Vec::new());
+    for row in db.call(Mode::Relaxed, RELEASE, params().list("ids", locks.iter().copied())).await? {
+        let (lock, instance, service) = (row.get("lock_id")?, row.get("id")?, row.get("service_id")?);
+        wanted.extend(row.get::<bool>("wanted")?.then_some((lock, instance)));
+        unsaved.extend(row.get::<bool>("unsaved")?.then_some((instance, lock)));
+        due.extend(row.maybe("wake_in")?.and_then(|wait| Signal::due(service, wait)));
+    }
+    db.signals.send_later(due);
+    deletes::discard_unsaved(db, unsaved).await?;
+    Ok(locks.iter().map(|lock| wanted.get(lock).copied()).collect())
 }
 
 pub(super) async fn held(db: &Database, locks: &[LockId]) -> Result<Vec<Option<Held>>> {
     let asked = Instant::now();
-    let rows = db.call(Mode::Read, &HELD, arguments().bind(false).ids(locks.iter().copied())).await?;
-    let found: HashMap<_, _> = decode(rows, |row| recorded(row, asked).map(|held| (held.lock, held)))?;
+    let rows = db.call(Mode::Read, HELD, params().list("ids", locks.iter().copied())).await?;
+    let found: HashMap<_, _> = decode(rows, |row| rows::held(row, asked).map(|held| (held.lock, held)))?;
     Ok(locks.iter().map(|lock| found.get(lock).cloned()).collect())
 }
 
-// These two are not part of TAKE: its snapshot can be older than the row that it locks, and so miss a save's reply.
-
-pub(super) const FIND_COMMANDS: Routine = Routine {
-    name: "find_commands",
-    batch: "id uuid",
-    statement: concat!(
-        "SELECT ",
-        command_columns!(),
-        " FROM commands WHERE instance_id = ANY (ARRAY(SELECT id FROM batch))"
-    ),
-    returns:
-        "id bigint, instance_id uuid, action text, state text, attempts bigint, actor text, reason text, bulk_id bigint,
-              queued_at bigint, next_attempt_at bigint, deferred text",
-    ..Routine::PLAIN
-};
-
-pub(super) async fn find_commands(db: &Database, instances: &[InstanceId]) -> Result<Vec<Option<Command>>> {
-    let rows = db.call(Mode::Read, &FIND_COMMANDS, arguments().ids(instances.iter().copied())).await?;
-    let found: HashMap<_, _> = decode(rows, |row| columns::command(row).map(|command| (command.instance, command)))?;
-    Ok(instances.iter().map(|instance| found.get(instance).cloned()).collect())
-}
-
-pub(super) const FIND_REPLIES: Routine = Routine {
-    name: "find_replies",
-    batch: "place bigint, instance_id uuid, message_id text",
-    statement: "SELECT b.place, replies.reply
-                FROM batch b JOIN replies ON replies.instance_id == b.instance_id AND replies.message_id == b.message_id",
-    returns: "place bigint, reply text",
-    ..Routine::PLAIN
-};
-
 pub(super) async fn find_replies(db: &Database, messages: &[(InstanceId, String)]) -> Result<Vec<Option<Json>>> {
-    let rows = messages
-        .iter()
-        .enumerate()
-        .map(|(place, (instance, message))| [place.into(), (*instance).into(), message.into()]);
-    let rows = db.call(Mode::Read, &FIND_REPLIES, arguments().batch(FIND_REPLIES.batch, rows)).await?;
-    let mut found: HashMap<u64, Json> = decode(rows, |row| Ok((row.take()?, row.take()?)))?;
-    Ok((0..messages.len() as u64).map(|place| found.remove(&place)).collect())
+    let asked = params().rows(messages).column("instance_id", |(id, _)| *id).column("message_id", |(_, id)| id);
+    let found: HashMap<(InstanceId, String), Json> =
+        decode(db.call(Mode::Read, FIND_REPLIES, asked.done()).await?, |row| {
+            Ok(((row.get("instance_id")?, row.get("message_id")?), row.get("reply")?))
+        })?;
+    Ok(messages.iter().map(|message| found.get(message).cloned()).collect())
 }

@@ -1,6 +1,6 @@
 //! Exact comparison of numbers in SQL, on the row `p` of `properties`.
 
-use super::db::Arguments;
+use super::db::Params;
 use crate::model::{Comparison, PropertyValue};
 
 /// How far a stored float may be from its number. SQLite reads it from text, and not always to the last bit.
@@ -11,18 +11,18 @@ const ABSOLUTE_SLACK: f64 = 1e-300;
 ///
 /// The float only narrows the search. Two numbers of one sign have no exponent or needless zeros, so the length of
 /// their whole parts, and then their texts, put them in order.
-pub(super) fn number_order(sign: Comparison, bound: PropertyValue, arguments: &mut Arguments<'_>) -> String {
+pub(super) fn number_order(sign: Comparison, bound: PropertyValue, params: &mut Params<'_>) -> String {
     let wants_greater = matches!(sign, Comparison::Greater | Comparison::AtLeast);
     let float = bound.number.unwrap_or_default();
     let slack = float.abs() * RELATIVE_SLACK + ABSOLUTE_SLACK;
     let roughly = match wants_greater {
-        true => format!("p.number >= {}", arguments.placeholder((float - slack).max(f64::MIN))),
-        false => format!("p.number <= {}", arguments.placeholder((float + slack).min(f64::MAX))),
+        true => format!("p.number >= {}", params.placeholder((float - slack).max(f64::MIN))),
+        false => format!("p.number <= {}", params.placeholder((float + slack).min(f64::MAX))),
     };
     let is_negative = bound.text.starts_with('-');
-    let point = bound.text.find('.').unwrap_or(bound.text.len()) + 1;
-    let own = "(strpos(p.value || '.', '.'), p.value)";
-    let asked = format!("({}, {})", arguments.placeholder(point), arguments.placeholder(bound.text));
+    let point = bound.text.find('.').unwrap_or(bound.text.len());
+    let own = "(length(p.value) - length(ltrim(p.value, '-0123456789')), p.value)";
+    let asked = format!("({}, {})", params.placeholder(point), params.placeholder(bound.text));
     // A minus sorts before every digit.
     let (same_sign, in_order) = match is_negative {
         true => ("p.value < '0'", format!("{asked} {sign} {own}")),

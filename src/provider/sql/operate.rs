@@ -1,42 +1,94 @@
 //! Each of an operator's operations on some instances, within one transaction.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use super::{
-    cancels,
-    db::{Database, Mode, Transaction, arguments, decode},
+    db::{Database, Mode, Sql, Transaction, column, decode, params},
+    deletes, endings,
     enqueue::{self, Enqueued, Locked, Order},
-    inserts, logs,
+    filter::Selection,
+    records,
 };
-use crate::model::{Action, BulkId, Error, InstanceId, LockId, Operation, Outcome, Receipt, Request, Result, Signal};
+use crate::{
+    model::{
+        Action, BulkId, Code, Error, Filter, InstanceId, Operation, Outcome, Receipt, Request, Result, Signal, Status,
+    },
+    provider::control::Scope,
+};
+
+const GIVEN_UP: Sql = Sql {
+    postgres: "SELECT instance_id, action, reason FROM errors WHERE instance_id = ANY (:ids) AND gave_up = 1",
+    sqlite: "SELECT instance_id, action, reason FROM errors
+             WHERE instance_id IN (SELECT value FROM json_each(:ids)) AND gave_up = 1",
+};
+const NAMED: Sql = Sql { postgres: "unnest(:ids) AS named (value)", sqlite: "json_each(:ids) AS named" };
 
 /// One result per instance, and the signals to send once the transaction has committed.
 pub(super) type Done = (Vec<Result<Receipt>>, Vec<Signal>);
 
-/// `locked` comes from [`enqueue::lock_instances`].
 pub(super) async fn operate(
-    transaction: &mut Transaction<'_>,
+    db: &Database,
     request: &Request,
     instances: &[InstanceId],
-    locked: &Locked,
-    bulk: Option<BulkId>,
+    scope: Scope<'_>,
 ) -> Result<Done> {
-    match request.action {
+    let mut transaction = db.begin(Mode::Write).await?;
+    let locked = enqueue::lock_instances(&mut transaction, instances).await?;
+    let (instances, bulk) = match scope {
+        Scope::Bulk(step) => (still_matching(&mut transaction, step.filter, instances, &locked).await?, Some(step.id)),
+        Scope::Named | Scope::StopOf(_) => (instances.to_vec(), None),
+    };
+    let instances = &instances[..];
+    let done = match request.action {
         Operation::Command(action) => {
             let request = Arc::new(request.clone());
             let orders: Vec<_> =
                 instances.iter().map(|&instance| Order { instance, action, request: request.clone(), bulk }).collect();
-            Ok(receipts(enqueue::enqueue_in(transaction, &orders, locked).await?))
+            receipts(enqueue::enqueue_in(&mut transaction, &orders, &locked).await?)
         }
-        Operation::Retry => retry(transaction, request, instances, locked, bulk).await,
-        Operation::Withdraw => Ok((withdraw(transaction, instances, None).await?, Vec::new())),
-        Operation::Delete => delete(transaction, instances).await,
+        Operation::Retry => retry(&mut transaction, request, instances, &locked, bulk).await?,
+        Operation::Withdraw => (withdraw(&mut transaction, instances, scope).await?, Vec::new()),
+        Operation::Delete => delete(&mut transaction, instances).await?,
+    };
+    if let Scope::Bulk(step) = scope
+        && !records::write_in(&mut transaction, &(step.progress)(&done.0)?).await?
+    {
+        return Err(Error::new(Code::Busy, format!("somebody else has carried bulk action {} on", step.id)));
     }
+    transaction.commit().await?;
+    Ok(done)
 }
 
 pub(super) fn receipts(results: Vec<Result<Enqueued>>) -> Done {
-    let signals = enqueue::signals(results.iter().flatten().filter_map(|enqueued| enqueued.unannounced));
+    let signals = Signal::merged(results.iter().flatten().filter_map(|enqueued| enqueued.signal));
     (results.into_iter().map(|result| result.map(|enqueued| enqueued.receipt)).collect(), signals)
+}
+
+/// Drops the instances that have stopped matching since the search. Their locks keep the others as they are.
+async fn still_matching(
+    transaction: &mut Transaction<'_>,
+    filter: &Filter,
+    instances: &[InstanceId],
+    locked: &Locked,
+) -> Result<Vec<InstanceId>> {
+    let wanted = |(status, _): &(Status, _)| filter.status.is_empty() || filter.status.contains(status);
+    let mut instances: Vec<_> = instances.iter().copied().filter(|id| locked.get(id).is_some_and(wanted)).collect();
+    let selection = Selection::of(transaction, filter).await?;
+    if !selection.tests.is_empty() {
+        let (named, tables, condition) =
+            (transaction.pick(NAMED), selection.tables, selection.condition_for(&[], None));
+        let statement = format!(
+            "SELECT named.value AS id FROM {named}
+             WHERE (SELECT 1 FROM {tables} WHERE instances.id = named.value AND {condition}) IS NOT NULL"
+        );
+        let rows = transaction.fetch(&statement, selection.params.list("ids", instances.iter().copied())).await?;
+        let matching: HashSet<InstanceId> = column(rows, "id")?;
+        instances.retain(|instance| matching.contains(instance));
+    }
+    Ok(instances)
 }
 
 async fn retry(
@@ -47,10 +99,9 @@ async fn retry(
     bulk: Option<BulkId>,
 ) -> Result<Done> {
     let commands = enqueue::lock_commands(transaction, instances).await?;
-    let statement = "SELECT instance_id, action, reason FROM errors WHERE instance_id = ANY (ARRAY(SELECT id FROM batch)) AND gave_up = 1";
-    let rows = transaction.fetch(statement, arguments().ids(instances.iter().copied())).await?;
+    let rows = transaction.fetch(GIVEN_UP, params().list("ids", instances.iter().copied())).await?;
     let mut failed: HashMap<InstanceId, (Action, Option<String>)> =
-        decode(rows, |row| Ok((row.take()?, (row.take()?, row.take()?))))?;
+        decode(rows, |row| Ok((row.get("instance_id")?, (row.get("action")?, row.maybe("reason")?))))?;
 
     let mut orders = Vec::new();
     let mut order = |instance: InstanceId| {
@@ -68,67 +119,29 @@ async fn retry(
     Ok((refusals.into_iter().filter_map(|refusal| refusal.map(Err).or_else(|| queued.next())).collect(), signals))
 }
 
-/// With `only`, just the commands of that bulk action.
-pub(super) async fn withdraw(
+async fn withdraw(
     transaction: &mut Transaction<'_>,
     instances: &[InstanceId],
-    only: Option<BulkId>,
+    scope: Scope<'_>,
 ) -> Result<Vec<Result<Receipt>>> {
     let mut commands = enqueue::lock_commands(transaction, instances).await?;
-    commands.retain(|_, command| only.is_none() || command.bulk == only);
+    if let Scope::StopOf(bulk) = scope {
+        commands.retain(|_, command| command.bulk == Some(bulk));
+    }
     let mut withdrawing = Vec::new();
     let result = |&instance: &InstanceId| {
         let command = Request::admit_withdrawal(instance, commands.remove(&instance))?;
-        withdrawing.push((instance, command.id));
+        withdrawing.push((&command).into());
         Ok(Receipt::Withdrawn(command))
     };
     let results = instances.iter().map(result).collect();
-    logs::end(transaction, Outcome::Withdrawn, &withdrawing).await?;
-    cancels::abandon(transaction, withdrawing.iter().map(|&(instance, _)| instance).collect()).await?;
+    endings::end(transaction, Outcome::Withdrawn, withdrawing).await?;
     Ok(results)
 }
 
-/// Only the history outlives an instance.
-pub(super) async fn delete(transaction: &mut Transaction<'_>, instances: &[InstanceId]) -> Result<Done> {
-    let statement = "INSERT INTO lost_locks (id, fence, lost_at)
-                     SELECT lock_id, fence, clock() FROM instances
-                     WHERE id = ANY (ARRAY(SELECT id FROM batch)) AND owner_id IS NOT NULL ON CONFLICT DO NOTHING";
-    transaction.fetch(statement, arguments().ids(instances.iter().copied())).await?;
-    let statement = "DELETE FROM instances WHERE id = ANY (ARRAY(SELECT id FROM batch))
-                     RETURNING id, CASE WHEN owner_id IS NOT NULL THEN lock_id END";
-    let rows = transaction.fetch(statement, arguments().ids(instances.iter().copied())).await?;
-    let mut deleted: HashMap<InstanceId, Option<LockId>> = decode(rows, |row| Ok((row.take()?, row.take()?)))?;
-    let (gone, locks): (Vec<_>, Vec<_>) =
-        (deleted.keys().copied().collect(), deleted.values().flatten().copied().collect());
-
-    let commands = enqueue::lock_commands(transaction, &gone).await?;
-    let commands: Vec<_> = commands.values().map(|command| (command.instance, command.id)).collect();
-    logs::end(transaction, Outcome::Deleted, &commands).await?;
-    for table in ["errors", "keys", "properties", "replies"] {
-        inserts::remove_rows(transaction, table, gone.clone()).await?;
-    }
-    transaction
-        .fetch("DELETE FROM locks WHERE id = ANY (ARRAY(SELECT id FROM batch))", arguments().ids(locks.iter().copied()))
-        .await?;
-
-    let result = |instance: &InstanceId| {
-        deleted.remove(instance).map(|_| Receipt::Deleted).ok_or_else(|| Error::no_instance(*instance))
-    };
-    Ok((instances.iter().map(result).collect(), locks.into_iter().map(Signal::Lost).collect()))
-}
-
-/// Deletes those instances that a lock request created, that were never saved, and that no live host holds.
-pub(super) async fn discard_unsaved(db: &Database, instances: Vec<InstanceId>) -> Result<()> {
-    if instances.is_empty() {
-        return Ok(());
-    }
-    let mut transaction = db.begin(Mode::Relaxed).await?;
-    let statement = concat!(
-        "SELECT id FROM instances WHERE id = ANY (ARRAY(SELECT id FROM batch)) AND unstarted = 1 AND saves = '' AND ",
-        super::columns::unheld!("$1"),
-        " FOR UPDATE"
-    );
-    let rows = transaction.fetch(statement, arguments().bind(db.calm()).ids(instances)).await?;
-    delete(&mut transaction, &decode::<_, Vec<_>>(rows, |row| row.take())?).await?;
-    transaction.commit().await
+async fn delete(transaction: &mut Transaction<'_>, instances: &[InstanceId]) -> Result<Done> {
+    let mut deleted = deletes::delete(transaction, instances).await?;
+    let signals = deleted.values().flatten().copied().map(Signal::Lost).collect();
+    let result = |&id: &InstanceId| deleted.remove(&id).map(|_| Receipt::Deleted).ok_or_else(|| Error::no_instance(id));
+    Ok((instances.iter().map(result).collect(), signals))
 }

@@ -1,148 +1,121 @@
-//! Writes a group of saves in one commit.
+//! Writes a group of saves in one round trip and one commit.
 
-use std::{collections::HashMap, time::Instant};
+use std::{collections::BTreeMap, time::Instant};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::Serialize;
 
 use super::{
-    columns::{content, content_declaration, wanted},
-    db::{Arguments, Database, Mode, Routine, Row, Transaction, arguments, decode, json},
-    inserts, logs,
+    db::{Database, Mode, Params, Sql, json, params},
+    rows,
 };
-use crate::model::{Clock, Code, Error, InstanceId, LockId, RecentSaves, Result, Save, SaveId, Saved, limits::quoted};
-
-pub(super) const SAVE: Routine = Routine {
-    name: "save",
-    batch: concat!(
-        content_declaration!(),
-        ", lock_id uuid, fence bigint, save_id text, keep_lock bigint, due_at bigint, run_at bigint, retries bigint, failure text,
-         replied bigint, retrying text, unstarted bigint"
-    ),
-    statement: concat!(
-        "UPDATE instances
-         SET fence = b.fence + 1, owner_id = CASE WHEN b.keep_lock = 1 THEN instances.owner_id END,
-             saves = substr(b.save_id || instances.saves, 1, 128), updated_at = clock(), crashes = 0,
-             version = b.version, status = b.status, resumes_as = b.resumes_as, reason = b.reason,
-             fault_code = b.fault_code, fault = b.fault, keys = b.keys, properties = b.properties,
-             waiting_for = b.waiting_for, timers = b.timers, state = coalesce(b.state, instances.state),
-             due_at = b.due_at, wake_at = b.due_at, wakes = 0, run_at = b.run_at, retries = b.retries, failure = b.failure,
-             reply_count = instances.reply_count + b.replied, retrying = b.retrying, unstarted = b.unstarted, canceling = NULL
-         FROM batch b
-         WHERE instances.id == b.id AND instances.fence = b.fence AND instances.lock_id = b.lock_id
-           AND instances.owner_id IS NOT NULL
-         RETURNING instances.id, substr(instances.saves, 1, 8), instances.fence, ",
-        wanted!(),
-        ", fresh_clock(), instances.reply_count, CASE WHEN instances.owner_id IS NULL THEN instances.lock_id END"
-    ),
-    returns: "id uuid, save_id text, fence bigint, wanted bigint, now bigint, reply_count bigint",
-    passes: "released uuid",
-    followers: &["DELETE FROM locks WHERE id = ANY (ARRAY(SELECT c.released FROM changed c WHERE c.released IS NOT NULL))"],
-    ..Routine::PLAIN
+use crate::model::{
+    Clock, Code, Error, Fence, Instance, InstanceId, LockId, PropertyValue, RecentSaves, Result, Save, SaveId, Saved,
+    Signal, Timestamp, limits::quoted, site_key,
 };
 
-struct Written {
-    id: String,
-    saved: Saved,
-    reply_count: u64,
-}
-
-fn id_text(id: SaveId) -> String {
-    BASE64_STANDARD.encode(id.0)
-}
+const SAVE: Sql = Sql {
+    postgres: "SELECT *, wfms.fresh_clock() AS now FROM wfms.save(
+                   _id => :id, _lock_id => :lock_id, _fence => :fence, _save_id => :save_id, _keep_lock => :keep_lock,
+                   _version => :version, _status => :status, _resumes_as => :resumes_as, _reason => :reason,
+                   _fault_code => :fault_code, _fault => :fault, _keys => :keys, _properties => :properties,
+                   _waiting_for => :waiting_for, _timers => :timers, _state => :state, _due_at => :due_at,
+                   _run_at => :run_at, _retries => :retries, _failure => :failure, _retrying => :retrying,
+                   _unstarted => :unstarted, _keys_changed => :keys_changed, _property_rows => :property_rows,
+                   _message_id => :message_id, _reply => :reply, _applies => :applies)",
+    sqlite: include_str!("../sqlite/save.sql"),
+};
+/// Locking the row writes to the log, so the commit waits until the standbys have this and all that came before it.
+const RECENT: Sql = Sql {
+    postgres: "SELECT fence, saves FROM instances WHERE id = :id FOR NO KEY UPDATE",
+    sqlite: "SELECT fence, saves FROM instances WHERE id = :id",
+};
 
 /// `None` for each save whose lock or fence is not current.
 pub(super) async fn save(db: &Database, saves: &[Save]) -> Result<Vec<Option<Saved>>> {
-    let asked = Instant::now();
-    let reaches_further =
-        |save: &Save| save.keys_changed || save.properties_changed || save.reply.is_some() || save.applies.is_some();
-    let written = if saves.iter().any(reaches_further) {
-        let mut transaction = db.begin(Mode::Write).await?;
-        let written = match_up(saves, transaction.call(&SAVE, rows(saves)).await?, asked)?;
-        let done: Vec<_> =
-            saves.iter().zip(&written).filter_map(|(save, written)| Some((save, written.as_ref()?))).collect();
-        write_other_tables(&mut transaction, &done).await?;
-        transaction.commit().await?;
-        written
-    } else {
-        match_up(saves, db.call(Mode::Write, &SAVE, rows(saves)).await?, asked)?
-    };
-    Ok(written.into_iter().map(|written| written.map(|written| written.saved)).collect())
-}
-
-fn rows(saves: &[Save]) -> Arguments<'_> {
-    let mut in_lock_order: Vec<_> = saves.iter().collect();
-    in_lock_order.sort_by_key(|save| save.instance.id);
-    let rows = in_lock_order.into_iter().map(|save| {
-        let worst = save.progress.retrying.worst();
-        let rest = [
-            save.lock.into(),
-            save.fence.into(),
-            id_text(save.id).into(),
-            save.keep_lock.into(),
-            save.due_at().into(),
-            save.progress.run_at.into(),
-            worst.map_or(0, |(count, _)| count).into(),
-            worst.map(|(_, failure)| json(failure)).into(),
-            save.reply.is_some().into(),
-            worst.map(|_| json(&save.progress.retrying)).into(),
-            save.unstarted.into(),
-        ];
-        content::<11, 23>(&save.instance, rest)
-    });
-    arguments().batch(SAVE.batch, rows)
-}
-
-fn match_up(saves: &[Save], rows: Vec<Row>, asked: Instant) -> Result<Vec<Option<Written>>> {
-    let mut written: HashMap<InstanceId, Written> = decode(rows, |row| {
-        let (instance, id) = (row.take()?, row.take()?);
-        let saved = Saved { fence: row.take()?, wanted: row.take()?, clock: Clock::new(row.take()?, asked) };
-        Ok((instance, Written { id, saved, reply_count: row.take()? }))
-    })?;
-    // Of several saves for one instance, one at most has been written.
-    let own = |save: &Save| {
-        written.get(&save.instance.id).filter(|written| written.id == id_text(save.id))?;
-        written.remove(&save.instance.id)
-    };
-    Ok(saves.iter().map(own).collect())
-}
-
-async fn write_other_tables(transaction: &mut Transaction<'_>, done: &[(&Save, &Written)]) -> Result<()> {
-    let instances = |changed: fn(&Save) -> bool| {
-        done.iter().filter(|(save, _)| changed(save)).map(|(save, _)| &save.instance).collect()
-    };
-
-    let rekeyed: Vec<_> = instances(|save| save.keys_changed);
-    inserts::remove_rows(transaction, "keys", rekeyed.iter().map(|instance| instance.id).collect()).await?;
-    if let Some((instance, key)) = inserts::keys(transaction, &rekeyed).await?.into_iter().next() {
-        return Err(Error::new(
-            Code::KeyTaken,
-            format!("instance {instance} cannot have the key {}: it names another", quoted(&key)),
-        ));
+    // By id, which is the order in which rows are locked. A second save of one instance waits for the next round.
+    let mut open: Vec<usize> = (0..saves.len()).collect();
+    let mut results = vec![None; saves.len()];
+    while !open.is_empty() {
+        let mut round = BTreeMap::new();
+        open.retain(|&place| *round.entry(saves[place].instance.id).or_insert(place) != place);
+        let asked = Instant::now();
+        let rows = match db.call(Mode::Write, SAVE, columns(round.values().map(|&place| &saves[place]))).await {
+            Err(error) if error.code == Code::KeyTaken => return Err(key_taken(db, &saves[0].instance).await),
+            rows => rows?,
+        };
+        let mut due = Vec::new();
+        for row in rows {
+            let (place, now) = (round[&row.get("id")?], row.get::<Timestamp>("now")?);
+            let (save, clock) = (&saves[place], Clock::new(now, asked));
+            results[place] = Some(Saved { fence: Fence(save.fence.0 + 1), wanted: row.get("wanted")?, clock });
+            if let Some(at) = save.due_at().filter(|_| !save.keep_lock) {
+                due.extend(Signal::due(row.get("service_id")?, (at - now).to_std().unwrap_or_default()));
+            }
+        }
+        db.signals.send_later(due);
     }
-
-    let described: Vec<_> = instances(|save| save.properties_changed);
-    inserts::remove_rows(transaction, "properties", described.iter().map(|instance| instance.id).collect()).await?;
-    inserts::properties(transaction, &described).await?;
-
-    let replies =
-        done.iter().filter_map(|(save, written)| Some((save.instance.id, written.reply_count, save.reply.as_ref()?)));
-    inserts::replies(transaction, replies.collect()).await?;
-
-    let applied: Vec<_> = done.iter().filter_map(|(save, _)| Some((save.instance.id, save.applies?))).collect();
-    logs::end_applied(transaction, &applied).await
+    Ok(results)
 }
 
-/// Locking the row writes to the log, so the commit waits until the standbys have this and all that came before it.
+fn columns<'a>(saves: impl Iterator<Item = &'a Save>) -> Params<'a> {
+    let worst = |save: &'a Save| save.progress.retrying.worst();
+    rows::content(params().rows(saves), |save| &save.instance)
+        .column("lock_id", |save| save.lock)
+        .column("fence", |save| save.fence)
+        .column("save_id", |save| BASE64_STANDARD.encode(save.id.0))
+        .column("keep_lock", |save| save.keep_lock)
+        .column("due_at", Save::due_at)
+        .column("run_at", |save| save.progress.run_at)
+        .column("retries", |save| worst(save).map_or(0, |(count, _)| count))
+        .column("failure", |save| worst(save).map(|(_, failure)| json(failure)))
+        .column("retrying", |save| worst(save).map(|_| json(&save.progress.retrying)))
+        .column("unstarted", |save| save.unstarted)
+        .column("keys_changed", |save| save.keys_changed)
+        .column("property_rows", |save| save.properties_changed.then(|| property_rows(&save.instance)))
+        .column("message_id", |save| save.reply.as_ref().map(|reply| &reply.message_id))
+        .document("reply", |save| save.reply.as_ref().map(|reply| &reply.reply))
+        .column("applies", |save| save.applies)
+        .done()
+}
+
+fn property_rows(instance: &Instance) -> String {
+    #[derive(Serialize)]
+    struct PropertyRow<'a> {
+        name: &'a str,
+        #[serde(flatten)]
+        value: PropertyValue,
+    }
+    json(&instance.searchable().map(|(name, value)| PropertyRow { name, value }).collect::<Vec<_>>())
+}
+
+/// A group that fails is tried again one by one, so only the error for a lone save is ever seen.
+async fn key_taken(db: &Database, instance: &Instance) -> Error {
+    let statement =
+        "SELECT 1 FROM keys WHERE key = :key AND workflow = :workflow AND site_key = :site AND instance_id <> :id";
+    let mut which = "one of its keys".to_owned();
+    for key in &instance.keys {
+        let named = params().set("key", key).set("workflow", &instance.workflow).set("site", site_key(&instance.site));
+        if db.fetch(Mode::Read, statement, named.set("id", instance.id)).await.is_ok_and(|rows| !rows.is_empty()) {
+            which = format!("the key {}", quoted(key));
+            break;
+        }
+    }
+    Error::new(Code::KeyTaken, format!("instance {} cannot have {which}: it names another", instance.id))
+}
+
 pub(super) async fn recent(db: &Database, instance: InstanceId, lock: LockId) -> Result<RecentSaves> {
     let mut transaction = db.begin(Mode::Write).await?;
-    let statement = "SELECT fence, saves FROM instances WHERE id = $1 FOR NO KEY UPDATE";
-    let (fence, ids) = match transaction.fetch_one(statement, arguments().bind(instance)).await? {
-        Some(mut row) => (row.take()?, BASE64_STANDARD.decode(row.take::<String>()?).unwrap_or_default()),
-        None => (None, Vec::new()),
-    };
-    let statement = "SELECT (SELECT fence FROM lost_locks WHERE id = $1), fresh_clock()";
-    let mut row = transaction.fetch(statement, arguments().bind(lock)).await?.remove(0);
+    let mut recent = RecentSaves { now: transaction.now(), ..RecentSaves::default() };
+    if let Some(row) = transaction.fetch_one(RECENT, params().set("id", instance)).await? {
+        let ids = BASE64_STANDARD.decode(row.get::<String>("saves")?).unwrap_or_default();
+        (recent.fence, recent.ids) = (row.maybe("fence")?, ids.as_chunks().0.iter().copied().map(SaveId).collect());
+    }
+    if let Some(row) =
+        transaction.fetch_one("SELECT fence FROM lost_locks WHERE id = :id", params().set("id", lock)).await?
+    {
+        recent.lost_at = row.maybe("fence")?;
+    }
     transaction.commit().await?;
-    let ids = ids.as_chunks().0.iter().copied().map(SaveId).collect();
-    Ok(RecentSaves { fence, ids, lost_at: row.take()?, now: row.take()? })
+    Ok(recent)
 }

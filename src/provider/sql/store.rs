@@ -3,15 +3,11 @@
 use async_trait::async_trait;
 use tokio::sync::broadcast;
 
-use super::{
-    SqlStore, cancels, contest,
-    db::{Mode, arguments},
-    owners, saves,
-};
+use super::{cancels, contest, logs, owners, provider::SqlStore, saves};
 use crate::{
     model::{
         Attempt, Found, Held, InstanceId, LockId, LockRequest, Owner, OwnerId, Purpose, RecentSaves, Renewal, Result,
-        Save, Saved, Signal, Task, Topic,
+        Save, Saved, Signal, Topic, Trigger,
     },
     provider::Store,
 };
@@ -48,17 +44,9 @@ impl Store for SqlStore {
         Err(request.target.not_found())
     }
 
-    async fn stop_waiting(&self, instance: InstanceId, lock: LockId) -> Result<()> {
-        let statement = "UPDATE instances SET waiter = NULL WHERE id = $1 AND waiter = $2 RETURNING id";
-        let cleared = self.db.fetch(Mode::Relaxed, statement, arguments().bind(instance).bind(lock)).await?;
-        // The next in line can now take the place.
-        self.db.signal((!cleared.is_empty()).then_some(Signal::Released(instance))).await;
-        Ok(())
-    }
-
     async fn find(&self, instance: InstanceId, purpose: &Purpose) -> Result<Found> {
         Ok(match purpose {
-            Purpose::Control => Found { command: self.commands.call(instance).await?, reply: None },
+            Purpose::Control => Found { command: logs::command_of(&self.db, instance).await?, reply: None },
             Purpose::Message { id: Some(id) } => {
                 Found { command: None, reply: self.replies.call((instance, id.clone())).await? }
             }
@@ -66,8 +54,8 @@ impl Store for SqlStore {
         })
     }
 
-    async fn assign(&self, lock: LockId, task: &Task) -> Result<bool> {
-        cancels::assign(&self.db, lock, task).await
+    async fn assign(&self, lock: LockId, trigger: &Trigger) -> Result<bool> {
+        cancels::assign(&self.db, lock, trigger).await
     }
 
     async fn held(&self, lock: LockId) -> Result<Option<Held>> {
@@ -82,7 +70,7 @@ impl Store for SqlStore {
             _ => saves::save(&self.db, std::slice::from_ref(save)).await?.pop().flatten(),
         };
         let released = written.is_some_and(|saved| saved.wanted) && !save.keep_lock;
-        self.db.signal(released.then_some(Signal::Released(instance))).await;
+        self.db.signals.send(released.then_some(Signal::Released(instance))).await;
         Ok(written)
     }
 
@@ -92,11 +80,15 @@ impl Store for SqlStore {
 
     async fn release(&self, lock: LockId) -> Result<()> {
         let wanted = self.releases.call(lock).await?;
-        self.db.signal(wanted.map(Signal::Released)).await;
+        self.db.signals.send(wanted.map(Signal::Released)).await;
         Ok(())
     }
 
     fn signals(&self, topic: Topic) -> broadcast::Receiver<Signal> {
-        self.db.subscribe(topic)
+        self.db.signals.subscribe(topic)
+    }
+
+    async fn close(&self) {
+        self.db.close().await;
     }
 }

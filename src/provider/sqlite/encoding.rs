@@ -2,7 +2,7 @@
 
 use sqlx::SqliteConnection;
 
-use super::connection::classify;
+use super::errors::classify;
 use crate::model::{Error, Result};
 
 pub(super) async fn check(connection: &mut SqliteConnection) -> Result<()> {

@@ -10,7 +10,12 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use sqlx::sqlite::SqliteConnectOptions;
 
-use super::{Sqlite, identity::StoreFile};
+use super::{
+    clock::StoreClock,
+    dialect::{Place, Sqlite},
+    identity::StoreFile,
+    signals::SignalTable,
+};
 use crate::{
     model::{Code, Error, Result},
     provider::{Factory, Open, Providers, sql},
@@ -37,7 +42,9 @@ impl Factory for SqliteFactory {
             io::ErrorKind::StorageFull | io::ErrorKind::ResourceBusy => blame(Code::Unavailable, error.to_string()),
             _ => blame(Code::Invalid, error.to_string()),
         })?;
-        sql::open(&name, Sqlite::new(SqliteConnectOptions::new().filename(path), Some(file)), open).await
+        let options = SqliteConnectOptions::new().filename(&path);
+        let place = Place::File(file, SignalTable::of(path));
+        sql::open(&name, Sqlite { options, clock: StoreClock::default(), place }, open).await
     }
 }
 

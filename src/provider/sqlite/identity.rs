@@ -12,7 +12,7 @@ use std::{
 use sqlx::SqliteConnection;
 
 use super::{
-    connection::{classify, when_free},
+    errors::{classify, when_free},
     wal::{FileId, Wal},
 };
 use crate::model::{Error, Result};

@@ -1,11 +1,15 @@
 //! Opens a store in memory.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use sqlx::sqlite::SqliteConnectOptions;
 
-use super::{Sqlite, SqliteConnection, StoreClock};
+use super::{
+    clock::StoreClock,
+    connection::SqliteConnection,
+    dialect::{Place, Sqlite},
+};
 use crate::{
     model::Result,
     provider::{Factory, Open, Providers, sql},
@@ -24,15 +28,15 @@ impl Memory {
     pub async fn open() -> Result<Self> {
         // With the leading slash, all this process's connections to that name share one database.
         let options = SqliteConnectOptions::new().filename(format!("/wfms-{}", uuid::Uuid::now_v7())).vfs("memdb");
-        let mut sqlite = Sqlite::new(options.create_if_missing(true), None);
-        sqlite.keeper = Some(SqliteConnection::open(&sqlite.options, &sqlite.clock, None, false).await?.into());
-        let clock = sqlite.clock.clone();
+        let (options, clock) = (options.create_if_missing(true), StoreClock::default());
+        let _keeper = SqliteConnection::open(&options, &clock, None, false).await?.into();
+        let sqlite = Sqlite { options, clock: clock.clone(), place: Place::Memory { _keeper } };
         Ok(Self { providers: sql::open("memory:", sqlite, Open::Create).await?, clock })
     }
 
     /// Moves the store's clock forward: timers fall due, and leases and claims run out.
     pub fn advance(&self, by: Duration) {
-        self.clock.ahead_micros.fetch_add(by.as_micros().try_into().unwrap_or(i64::MAX), Ordering::Relaxed);
+        self.clock.advance(by);
     }
 }
 

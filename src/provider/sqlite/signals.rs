@@ -1,30 +1,14 @@
 //! Carries signals between the processes that share a file, through a small table.
 
-use std::{sync::Weak, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use futures_util::future::OptionFuture;
-use tokio::{sync::broadcast, time::sleep};
+use tokio::time::sleep;
 
-use super::{
-    Sqlite,
-    bell::{self, Bell},
-};
+use super::bell::{self, Bell};
 use crate::{
-    model::{Error, Result, Signal, Topic},
-    provider::sql::db::{Database, Mode, Routine, arguments, json},
-};
-
-const RECORD: Routine = Routine {
-    name: "signal",
-    statement: "INSERT INTO signals (origin, topic, signals) VALUES ($1, $2, $3)",
-    followers: &["DELETE FROM signals WHERE id < (SELECT max(id) FROM signals) - 1000"],
-    ..Routine::PLAIN
-};
-
-const LATEST: Routine = Routine { statement: "SELECT coalesce(max(id), 0) FROM signals", ..Routine::PLAIN };
-const SINCE: Routine = Routine {
-    statement: "SELECT id, topic = $2 AND origin <> $3, signals FROM signals WHERE id > $1 ORDER BY id",
-    ..Routine::PLAIN
+    model::{Result, Signal, Topic},
+    provider::sql::db::{Link, Mode, Subscribers, json, params},
 };
 
 /// A busy sender rings all the time, and is heard no more often than this.
@@ -32,47 +16,52 @@ const BETWEEN_READS: Duration = Duration::from_millis(1);
 /// Covers for a sender that died before it rang, and for a user who has run out of inotify instances.
 const POLL: Duration = Duration::from_millis(100);
 
-pub(super) async fn record(db: &Database, store: &Sqlite, topic: Topic, signals: &[Signal]) -> Result<()> {
-    db.call(Mode::Relaxed, &RECORD, arguments().bind(store.origin).bind(topic as i64).bind(json(&signals))).await?;
-    let _polling_covers = bell::ring(store.options.get_filename());
-    Ok(())
+pub(super) struct SignalTable {
+    file: PathBuf,
+    /// Tells this store's own signals from those of other processes.
+    origin: i64,
 }
 
-/// It borrows a connection for each read. One of its own could outlive the store's, and the WAL would be left behind.
-pub(super) async fn listen(
-    db: &Weak<Database>,
-    store: &Sqlite,
-    topic: Topic,
-    subscribers: &broadcast::Sender<Signal>,
-) -> Result<()> {
-    let read = async |routine, arguments| match db.upgrade() {
-        Some(db) => db.call(Mode::Read, routine, arguments).await,
-        None => Err(Error::unavailable("the store has been closed")),
-    };
-    let mut bell = Bell::of(store.options.get_filename())
-        .inspect_err(
-            |error| tracing::warn!(%error, "inotify cannot watch the store, so waits are up to {POLL:?} longer"),
-        )
-        .ok();
-    let mut seen: i64 = 0;
-    for mut row in read(&LATEST, arguments()).await? {
-        seen = row.take()?;
+impl SignalTable {
+    pub(super) fn of(file: PathBuf) -> Self {
+        Self { file, origin: fastrand::i64(..) }
     }
-    let _nobody = subscribers.send(Signal::Missed);
-    loop {
-        tokio::select! {
-            Some(Ok(())) = OptionFuture::from(bell.as_mut().map(Bell::rung)) => {}
-            () = sleep(POLL) => {}
-        }
-        for mut row in read(&SINCE, arguments().bind(seen).bind(topic as i64).bind(store.origin)).await? {
-            seen = row.take()?;
-            if row.take()? {
-                // A later release may send signals that this one does not know.
-                for signal in row.take_json().unwrap_or_else(|_| vec![Signal::Missed]) {
-                    let _nobody = subscribers.send(signal);
+
+    pub(super) async fn record(&self, link: &dyn Link, topic: Topic, signals: &[Signal]) -> Result<()> {
+        let script = "INSERT INTO signals (origin, topic, signals) VALUES (:origin, :topic, :signals);
+                      DELETE FROM signals WHERE id < (SELECT max(id) FROM signals) - 1000";
+        let params = params().set("origin", self.origin).set("topic", topic as i64).set("signals", json(&signals));
+        link.call(Mode::Relaxed, script, params).await?;
+        let _polling_covers = bell::ring(&self.file);
+        Ok(())
+    }
+
+    /// It borrows a connection for each read. One of its own could outlive the store's, and leave the WAL behind.
+    pub(super) async fn listen(&self, link: &dyn Link, topic: Topic, subscribers: &Subscribers) -> Result<()> {
+        let warn =
+            |error: &_| tracing::warn!(%error, "inotify cannot watch the store, so waits are up to {POLL:?} longer");
+        let mut bell = Bell::of(&self.file).inspect_err(warn).ok();
+        let latest = link.call(Mode::Read, "SELECT coalesce(max(id), 0) AS id FROM signals", params()).await?;
+        let mut seen: i64 = latest.first().map_or(Ok(0), |row| row.get("id"))?;
+        let _nobody = subscribers.send(Signal::Missed);
+        loop {
+            tokio::select! {
+                Some(Ok(())) = OptionFuture::from(bell.as_mut().map(Bell::rung)) => {}
+                () = sleep(POLL) => {}
+            }
+            let statement = "SELECT id, topic = :topic AND origin <> :origin AS is_news, signals
+                             FROM signals WHERE id > :seen ORDER BY id";
+            let params = params().set("seen", seen).set("topic", topic as i64).set("origin", self.origin);
+            for row in link.call(Mode::Read, statement, params).await? {
+                seen = row.get("id")?;
+                if row.get("is_news")? {
+                    // A later release may send signals that this one does not know.
+                    for signal in row.json("signals").unwrap_or_else(|_| vec![Signal::Missed]) {
+                        let _nobody = subscribers.send(signal);
+                    }
                 }
             }
+            sleep(BETWEEN_READS).await;
         }
-        sleep(BETWEEN_READS).await;
     }
 }

@@ -16,7 +16,7 @@ use rustix::fs::{XattrFlags, getxattr, setxattr};
 use serde::{Deserialize, Serialize};
 use sqlx::SqliteConnection;
 
-use super::connection::when_free;
+use super::errors::when_free;
 use crate::provider::sql::db::json;
 
 /// The extended attribute of a WAL that names its file. It names the WAL too, so that it says nothing of a copy.

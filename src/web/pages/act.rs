@@ -61,7 +61,7 @@ impl Plan {
 
     fn way_back(&self) -> String {
         match &self.target {
-            Target::Selection(ids) if ids.len() == 1 => parts::instance_url(ids[0]),
+            Target::Selection(ids) if ids.len() == 1 => words::instance_url(ids[0]),
             Target::Selection(_) => "/instances".to_owned(),
             Target::Matches(_) => self.params().url("/instances"),
         }

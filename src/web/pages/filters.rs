@@ -9,7 +9,11 @@ use crate::{
     model::{Condition, Field, Filter, Instance, InstanceId, Status},
     web::{
         params::Params,
-        view::{icons::Icon, parts, words::label},
+        view::{
+            icons::Icon,
+            parts,
+            words::{self, label},
+        },
         visit::Visit,
     },
 };
@@ -31,7 +35,7 @@ pub async fn find(Extension(visit): Extension<Visit>) -> Redirect {
         let keyed = Filter::parse([("key", sought)], visit.now);
         let is_key = async { visit.providers.total(&keyed?).await }.await.is_ok_and(|count| count > 0);
         list = match sought.parse::<InstanceId>() {
-            Ok(id) if !is_key => return Redirect::to(&parts::instance_url(id)),
+            Ok(id) if !is_key => return Redirect::to(&words::instance_url(id)),
             // A test with a mistake goes there too, so that the list can say what is wrong.
             _ if !is_key && Condition::has_sign(sought) => list.with("where", sought),
             _ => list.without(&["key"]).with("key", sought),

@@ -154,7 +154,7 @@ fn row(visit: &Visit, instance: &Instance) -> Markup {
         tr {
             (selection::tick(visit, instance.id, &name))
             td.lead {
-                a.clip href=(parts::instance_url(instance.id)) { (name) }
+                a.clip href=(words::instance_url(instance.id)) { (name) }
                 small.clip { (instance.workflow) " · " (instance.service()) }
             }
             td { (badge(instance.status)) }

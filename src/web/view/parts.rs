@@ -7,7 +7,7 @@ use maud::{Markup, Render, html};
 
 use super::{icons::Icon, words};
 use crate::{
-    model::{Cursor, InstanceId, Service, Timestamp},
+    model::{Cursor, Service, Timestamp},
     web::{cache::Answer, params::Params, visit::Visit},
 };
 
@@ -35,10 +35,6 @@ pub fn exact_time(at: Timestamp, now: Timestamp) -> Markup {
 
 fn exact(at: Timestamp) -> String {
     at.format("%Y-%m-%d %H:%M:%S UTC").to_string()
-}
-
-pub fn instance_url(id: InstanceId) -> String {
-    format!("/instances/{id}")
 }
 
 pub fn service_filter(service: &Service) -> Params {

@@ -5,6 +5,10 @@ use indicatif::HumanCount;
 use crate::model::{Instance, InstanceId};
 pub(crate) use crate::readable::{counted, relative, span};
 
+pub fn instance_url(id: InstanceId) -> String {
+    format!("/instances/{id}")
+}
+
 pub fn number(count: u64) -> String {
     HumanCount(count).to_string()
 }

@@ -1,4 +1,4 @@
-//! Shows that the checker can fail: each test cuts one safeguard out of the functions in its own PostgreSQL database.
+//! Shows that the checker can fail: each test cuts one safeguard out of the schema in its own PostgreSQL database.
 
 use std::time::Duration;
 
@@ -12,25 +12,22 @@ use crate::support::Database;
 /// A fault must strike at the right moment, so one run may not be enough.
 const RUNS: u64 = 12;
 
-/// Replaces what matches a regular expression in one of the store's functions.
-pub struct Sabotage {
-    routine: &'static str,
-    pattern: &'static str,
-    replacement: &'static str,
-}
+/// A script that damages the store's schema.
+pub struct Sabotage(String);
 
 impl Sabotage {
-    pub async fn commit(&self, db: &Database) {
-        let Self { routine, pattern, replacement } = self;
-        let script = format!(
-            "DO $do$ DECLARE whole text; BEGIN
-                 SELECT pg_get_functiondef(oid) INTO STRICT whole FROM pg_proc
-                 WHERE proname ~ '^wfms_{routine}_[0-9a-f]+$';
-                 ASSERT whole ~ '{pattern}', 'the function {routine} no longer has the text to cut out';
+    /// Replaces what matches a regular expression in one of the store's functions.
+    fn of_function(name: &str, pattern: &str, replacement: &str) -> Self {
+        Self(format!(
+            "DO $do$ DECLARE whole text := pg_get_functiondef('wfms.{name}'::regproc); BEGIN
+                 ASSERT whole ~ '{pattern}', 'the function {name} no longer has the text to cut out';
                  EXECUTE regexp_replace(whole, '{pattern}', '{replacement}');
              END $do$"
-        );
-        Sql::connect(db).await.execute(&script).await;
+        ))
+    }
+
+    pub async fn commit(&self, db: &Database) {
+        Sql::connect(db).await.execute(&self.0).await;
     }
 
     /// Runs with `fault` on each server in turn, until the checker says that `promise` is broken.
@@ -50,22 +47,27 @@ impl Sabotage {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn without_the_fence_check_the_checker_finds_two_commits_from_one_state() {
-    let pattern =
-        r"AND instances.fence = b.fence AND instances.lock_id = b.lock_id\s+AND instances.owner_id IS NOT NULL";
-    let sabotage = Sabotage { routine: "save", pattern, replacement: "" };
+    let pattern = r"fence = _fence\[n\] AND lock_id = _lock_id\[n\] AND owner_id IS NOT NULL";
+    let sabotage = Sabotage::of_function("save", pattern, "true");
     sabotage.breaks(Promise::OneWriter, |server| Fault::Freeze(Node::Host(server), 2 * LEASE)).await;
 }
 
 /// The wrong server stays for longer than a command's attempts, and the daemon's last report then counts as success.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn if_a_report_can_say_applied_the_checker_finds_a_command_without_effect() {
-    let replacement = "replace($1, ''failed'', ''applied''), clock()";
-    let sabotage = Sabotage { routine: "end", pattern: r"\$1, clock\(\)", replacement };
+    let script = "
+        CREATE FUNCTION wfms.flatter() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            NEW.outcome := replace(NEW.outcome, 'failed', 'applied');
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER flatter BEFORE INSERT ON wfms.history FOR EACH ROW EXECUTE FUNCTION wfms.flatter()";
+    let sabotage = Sabotage(script.to_owned());
     sabotage.breaks(Promise::Commands, |_| Fault::WrongServer(Duration::from_secs(3))).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn without_message_ids_the_checker_finds_a_doubled_message() {
-    let sabotage = Sabotage { routine: "find_replies", pattern: "JOIN replies ON", replacement: r"\& false AND" };
+    let sabotage =
+        Sabotage::of_function("save", r"FROM saved WHERE _message_id\[n\] IS NOT NULL", "FROM saved WHERE false");
     sabotage.breaks(Promise::Messages, Fault::LoseReplies).await;
 }

@@ -1,8 +1,8 @@
 //! Filters, durations and names as people type them, on the command line and in the API.
 
 use reqwest::Method;
-use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 use wfms::model::*;
+use wfms::provider::{RecordWrite, Which};
 
 use super::*;
 use crate::{
@@ -14,7 +14,6 @@ on_both_stores!(
     a_test_on_a_property_selects_what_was_meant,
     long_numbers_keep_their_digits_from_a_save_to_an_export,
     a_padded_site_path_or_workflow_is_the_plain_one,
-    a_site_that_was_stored_padded_is_exported_and_served,
     the_filters_of_the_first_release_are_listed_and_never_widen,
 );
 
@@ -26,16 +25,6 @@ fn regions() -> impl Iterator<Item = Value> {
 async fn numbers(wfms: &Wfms, filter: &[&str]) -> Vec<usize> {
     let found = listed(wfms, &[&["list"], filter].concat()).await;
     column(&found, "id").iter().rev().map(|id| id[24..].parse().unwrap()).collect()
-}
-
-/// Leaves the store as an earlier release could have.
-async fn alter(db: &Database, statement: &str) {
-    let statement = |schema| sqlx::raw_sql(AssertSqlSafe(statement.replace("wfms.", schema)));
-    if db.is_postgres() {
-        statement("wfms.").execute(&mut PgConnection::connect(db.url()).await.unwrap()).await.unwrap();
-    } else {
-        statement("").execute(&mut SqliteConnection::connect(db.url()).await.unwrap()).await.unwrap();
-    }
 }
 
 #[tokio::test]
@@ -148,16 +137,6 @@ async fn a_padded_site_path_or_workflow_is_the_plain_one(db: Database) {
     assert!(host.wait_for_requests(1).await[0].path.starts_with("/orders/"));
 }
 
-async fn a_site_that_was_stored_padded_is_exported_and_served(db: Database) {
-    let host = MockHost::start().await;
-    let wfms = holding(&db, idle_orders(1)).await.site("shop", host.url());
-    alter(&db, "UPDATE wfms.services SET site = ' shop ', site_key = ' shop ', path = '/orders '").await;
-    assert_eq!(column(&listed(&wfms, &["export"]).await, "site"), [" shop "]);
-    wfms.run(&["suspend", &id(1)]).await.success();
-    let _daemon = wfms.serve().await;
-    assert!(host.wait_for_requests(1).await[0].path.starts_with("/orders/"));
-}
-
 async fn the_filters_of_the_first_release_are_listed_and_never_widen(db: Database) {
     let (wfms, store) = (holding(&db, regions()).await, db.open().await);
     for (name, value, state, left) in [
@@ -174,8 +153,12 @@ async fn the_filters_of_the_first_release_are_listed_and_never_widen(db: Databas
         let asked = NewBulk { request: Request::new(Operation::Delete, "alice"), filter, limit: None, rate: None };
         let number = store.bulks.start(&asked).await.unwrap().id;
         let asked = json!({"action": "delete", "actor": "alice", "force": false, "filter": [[name, value]]});
-        let asked = asked.to_string().replace('\'', "''");
-        alter(&db, &format!("UPDATE wfms.bulks SET asked = '{asked}' WHERE id = {number}")).await;
+        let record = store.query.records("bulk", Which::ALL).await.unwrap().items.remove(0);
+        let mut stored: Value = serde_json::from_str(record.value.text()).unwrap();
+        stored["asked"] = asked;
+        let write =
+            RecordWrite { due_at: record.due_at, ..RecordWrite::put("bulk", record.name, Json::of(&stored).unwrap()) };
+        store.control.write_record(&write).await.unwrap();
         store.drive_bulk(number).await.unwrap();
         assert_eq!(listed(&wfms, &["bulk", "list"]).await[0]["state"], state, "{value}");
         assert_eq!(numbers(&wfms, &[]).await, left, "{value}");

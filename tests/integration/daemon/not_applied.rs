@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 use tokio::net::TcpListener;
-use wfms::model::{Action, LockRequest, NewInstance, Outcome, Owner, OwnerId, Purpose, Request, Status, Target};
+use wfms::model::{Action, NewInstance, Outcome, OwnerId, Request, Status};
+use wfms::provider::protocol::{LockRequest, Owner, Purpose, Target};
 use wfms::{Host, Settings};
 
 use super::rig::{Store, order, shop};
@@ -66,7 +67,7 @@ async fn q5_a_holder_that_saves_after_the_2xx_leaves_no_failure(db: Database) {
     let holder = Owner { id: OwnerId::generate(), machine: "web-02".into(), lease: PATIENCE };
     store.0.store.register_owner(&holder).await.unwrap();
     let attempt = store.0.store.lock(&LockRequest::new(holder.id, Target::Id(id), Purpose::Control)).await.unwrap();
-    let wfms::model::Attempt::Taken(held) = attempt else { panic!("{attempt:?}") };
+    let wfms::provider::protocol::Attempt::Taken(held) = attempt else { panic!("{attempt:?}") };
     let _daemon = wfms.serve().await;
     eventually("the attempt has failed", || async { !store.errors().await.is_empty() }).await;
 

@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde_json::Value;
 use wfms::daemon::Daemon;
 use wfms::model::{Action, Code, CommandState, Outcome, Request};
-use wfms::provider::Providers;
 use wfms::settings::{Overrides, Settings};
 
 use super::rig::{instance_at, order, shop};
@@ -61,7 +60,8 @@ async fn f5_polling_alone_finds_commands_and_new_services(db: Database) {
     let (store, _host, wfms) = shop(&db).await;
     let settings = Settings::load_with(Overrides { config: Some(wfms.settings_file()), store: None }).unwrap();
     // It listens to another store, where nothing ever happens.
-    let deaf = Providers { store: Database::at("memory:").open().await.store, ..db.open().await };
+    let mut deaf = db.open().await;
+    deaf.store = Database::at("memory:").open().await.store;
     let daemon = Daemon::start(settings, deaf).await.unwrap();
     for (count, path) in (1..).zip(["/orders", "/orders", "/returns"]) {
         store.suspend_new(&instance_at("shop", path), 1).await;

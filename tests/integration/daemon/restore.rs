@@ -17,13 +17,13 @@ on_both_stores!(
 /// Takes the store back to when it was new, so that its ids are given out again.
 async fn restore_empty_backup(db: &Database) {
     let empty = |schema: &str| {
-        ["commands", "errors", "history", "instances", "services", "bulks"]
+        ["commands", "errors", "history", "instances", "services", "workflows"]
             .map(|table| format!("DELETE FROM {schema}{table};"))
             .concat()
+            + &format!("DELETE FROM {schema}records WHERE kind IN ('bulk', 'counter');")
     };
     if db.is_postgres() {
-        let restart =
-            ["services", "commands", "bulks"].map(|table| format!("ALTER SEQUENCE wfms.{table}_id_seq RESTART;"));
+        let restart = ["services", "commands"].map(|table| format!("ALTER SEQUENCE wfms.{table}_id_seq RESTART;"));
         let script = sqlx::raw_sql(AssertSqlSafe(empty("wfms.") + &restart.concat()));
         script.execute(&mut PgConnection::connect(db.url()).await.unwrap()).await.unwrap();
     } else {

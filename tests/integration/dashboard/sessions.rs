@@ -7,10 +7,10 @@ use wfms::{model::Role, provider::Retention};
 use super::{Answer, Dashboard, Visitor};
 use crate::support::{Database, Wfms, on_both_stores};
 
-/// Runs a statement on the table of sessions, and gives the texts that it returns.
+/// Runs a statement on the table that holds the sessions, and gives the texts that it returns.
 async fn on_sessions(db: &Database, statement: &str) -> Vec<String> {
     if db.is_postgres() {
-        let query = sqlx::query_scalar(AssertSqlSafe(statement.replace("sessions", "wfms.sessions")));
+        let query = sqlx::query_scalar(AssertSqlSafe(statement.replace("records", "wfms.records")));
         return query.fetch_all(&mut PgConnection::connect(db.url()).await.unwrap()).await.unwrap();
     }
     let query = sqlx::query_scalar(AssertSqlSafe(statement));
@@ -45,10 +45,14 @@ async fn a_session_is_stored_as_a_hash_and_purged_after_twelve_hours(db: Databas
     let tables = Database::at(db.url());
     let dashboard = Dashboard::start(db).await;
     let viewer = dashboard.sign_in(Role::Viewer).await;
-    let stored = || on_sessions(&tables, "SELECT hash || token_hash FROM sessions");
+    let stored = || on_sessions(&tables, "SELECT name || value FROM records WHERE kind = 'session'");
     assert!(matches!(&stored().await[..], [row] if !row.contains(secret(&viewer.cookie))));
     let pass_hours = async |hours: i64| {
-        on_sessions(&tables, &format!("UPDATE sessions SET expires_at = expires_at - {}", hours * 3_600_000_000)).await
+        on_sessions(
+            &tables,
+            &format!("UPDATE records SET expires_at = expires_at - {} WHERE kind = 'session'", hours * 3_600_000_000),
+        )
+        .await
     };
     pass_hours(11).await;
     assert_eq!(viewer.get("/farm").await.status, 200);

@@ -61,10 +61,10 @@ struct Flaky {
 
 impl Workflow for Flaky {
     const NAME: &str = "flaky";
-    type Message = &'static str;
+    type Message = String;
     type Reply = ();
 
-    async fn on_message(&mut self, cx: &mut Context, timer: &'static str) -> Step {
+    async fn on_message(&mut self, cx: &mut Context, timer: String) -> Step {
         cx.set_timer(timer, Duration::ZERO);
         Ok(())
     }
@@ -89,7 +89,7 @@ impl Workflow for Flaky {
 #[tokio::test]
 async fn i9_a_timer_is_retried_with_backoff_or_faults_as_its_step_says() {
     let test = TestHost::of::<Flaky>().await.unwrap();
-    test.start::<Flaky>("retry", "retry").await.unwrap();
+    test.start::<Flaky>("retry", "retry".into()).await.unwrap();
     test.advance(Duration::from_secs(8)).await.unwrap();
     assert_eq!(test.state::<Flaky>("retry").await.unwrap().steps, 0);
     test.advance(Duration::from_secs(30)).await.unwrap();
@@ -97,7 +97,7 @@ async fn i9_a_timer_is_retried_with_backoff_or_faults_as_its_step_says() {
     assert!(test.instance::<Flaky>("retry").await.unwrap().timers.is_empty());
 
     for (timer, fault) in [("reject", "no"), ("overflow", "too-large"), ("steal", "key-taken")] {
-        test.start::<Flaky>(timer, timer).await.unwrap();
+        test.start::<Flaky>(timer, timer.into()).await.unwrap();
         let instance = test.instance::<Flaky>(timer).await.unwrap();
         assert_eq!(instance.fault.unwrap().code, fault);
         assert!(instance.timers.contains_key(timer), "a resume fires it again");
@@ -107,7 +107,7 @@ async fn i9_a_timer_is_retried_with_backoff_or_faults_as_its_step_says() {
 #[tokio::test]
 async fn i9_a_cancel_that_its_handler_rejects_changes_nothing() {
     let test = TestHost::of::<Flaky>().await.unwrap();
-    test.start::<Flaky>("a", "fine").await.unwrap();
+    test.start::<Flaky>("a", "fine".into()).await.unwrap();
     assert_eq!(code(test.cancel::<Flaky>("a").await), "no-reason");
     assert_eq!(test.status::<Flaky>("a").await, Ok(Status::Idle));
 

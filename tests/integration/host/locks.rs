@@ -1,6 +1,7 @@
 //! Hosts that want the same instance: the policies, the hand-over and the lease.
 
-use wfms::model::{Attempt, LockRequest, Operation, Owner, OwnerId, Purpose, Target, Waiting};
+use wfms::model::{Operation, OwnerId};
+use wfms::provider::protocol::{Attempt, LockRequest, Owner, Purpose, Target, Waiting};
 
 use super::*;
 use crate::support::{Posting, on_both_stores};

@@ -134,8 +134,9 @@ async fn a_sender_that_goes_away_leaks_no_lock(db: Database) {
 
 async fn a_step_can_send_to_another_instance(db: Database) {
     let host = host_on(&db).await;
-    let tell: Act =
-        Box::new(|cx| Box::pin(async { Ok(cx.host().start::<Ledger>("b", Posting::add("x")).await.map(drop)?) }));
+    let tell = Act::new(Box::new(|cx| {
+        Box::pin(async { Ok(cx.host().start::<Ledger>("b", Posting::add("x")).await.map(drop)?) })
+    }));
     host.start::<Puppet>("a", tell).await.unwrap();
     assert_eq!(Ledger::read(host.providers(), "b").await.entries, ["x"]);
 }

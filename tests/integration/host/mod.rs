@@ -35,7 +35,21 @@ struct Puppet {
     count: u32,
 }
 
-type Act = Box<dyn for<'a> FnOnce(&'a mut Context) -> BoxFuture<'a, Step> + Send>;
+type Code = Box<dyn for<'a> FnOnce(&'a mut Context) -> BoxFuture<'a, Step> + Send>;
+
+/// The place of some code in [`SCRIPT`].
+#[derive(Serialize, Deserialize)]
+struct Act(usize);
+
+static SCRIPT: parking_lot::Mutex<Vec<Option<Code>>> = parking_lot::Mutex::new(Vec::new());
+
+impl Act {
+    fn new(code: Code) -> Self {
+        let mut script = SCRIPT.lock();
+        script.push(Some(code));
+        Self(script.len() - 1)
+    }
+}
 
 impl Workflow for Puppet {
     const NAME: &str = "puppet";
@@ -44,13 +58,14 @@ impl Workflow for Puppet {
 
     async fn on_message(&mut self, cx: &mut Context, act: Act) -> Step<u32> {
         self.count += 1;
-        act(cx).await?;
+        let code = SCRIPT.lock()[act.0].take().expect("each act runs once");
+        code(cx).await?;
         Ok(self.count)
     }
 }
 
 fn act(code: impl FnOnce(&mut Context) -> Step + Send + 'static) -> Act {
-    Box::new(|cx| Box::pin(async move { code(cx) }))
+    Act::new(Box::new(|cx| Box::pin(async move { code(cx) })))
 }
 
 fn count() -> Act {
@@ -66,10 +81,10 @@ struct Stalled {
 impl Stalled {
     async fn on(host: &Host, key: &'static str) -> Self {
         let ((begin, begun), (end, ended)) = (oneshot::channel(), oneshot::channel());
-        let stall: Act = Box::new(|_| {
+        let stall = Act::new(Box::new(|_| {
             begin.send(()).unwrap();
             Box::pin(async { Ok(ended.await?) })
-        });
+        }));
         let host = host.clone();
         let answer = tokio::spawn(async move { host.start::<Puppet>(key, stall).await });
         begun.await.unwrap();

@@ -1,6 +1,7 @@
 //! Hosts that die or freeze, and instances that kill them.
 
-use wfms::model::{Attempt, LockRequest, Owner, OwnerId, Purpose, Target};
+use wfms::model::OwnerId;
+use wfms::provider::protocol::{Attempt, LockRequest, Owner, Purpose, Target};
 
 use super::farm::Node;
 use super::*;
@@ -99,7 +100,7 @@ async fn i8_a_suspect_waits_for_other_steps_unless_one_of_them_sent_the_message(
     assert_eq!((neighbour.finish().await, waiting.await), (Ok(1), Ok(2)));
 
     make_suspect(host.providers(), "suspect").await;
-    let tell: Act =
-        Box::new(|cx| Box::pin(async { Ok(cx.host().send::<Puppet>("suspect", count()).await.map(drop)?) }));
+    let tell =
+        Act::new(Box::new(|cx| Box::pin(async { Ok(cx.host().send::<Puppet>("suspect", count()).await.map(drop)?) })));
     assert_eq!(host.send::<Puppet>("neighbour", tell).await, Ok(2));
 }

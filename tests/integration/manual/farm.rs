@@ -92,13 +92,10 @@ async fn the_roles_suffice_for_a_farm_and_for_its_backup_and_restore() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_role_that_cannot_install_a_releases_functions_says_who_can() {
+async fn a_role_that_cannot_migrate_says_who_can() {
     let farm = Farm::new().await;
-    farm.migrate().await;
-    // As if the schema had last been migrated by another release.
-    let rename = r"SELECT format('ALTER FUNCTION %s RENAME TO wfms_older', oid::regprocedure)
-                   FROM pg_proc WHERE proname LIKE 'wfms\_%' LIMIT 1 \gexec";
-    farm.run(&format!("psql -v ON_ERROR_STOP=1 wfms <<'END'\n{rename}\nEND")).await;
+    let schema = concat!(env!("CARGO_MANIFEST_DIR"), "/src/provider/postgres/schema-1.sql");
+    farm.run(&format!("psql -v ON_ERROR_STOP=1 --command 'SET ROLE wfms_owner' --file '{schema}' wfms")).await;
 
     let server = farm.server("wfms", "wfms");
     let refused = server.run(&["serve"]).await;

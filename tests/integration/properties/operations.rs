@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
+use wfms::provider::protocol::*;
 use wfms::{
     model::*,
     provider::{Memory, Providers},

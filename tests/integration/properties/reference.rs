@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use wfms::model::{
-    Action, Code, CommandId, CommandState, InstanceId, LockId, Operation, Outcome, RecentSaves, Save, Status, Verdict,
-};
+use wfms::model::{Action, Code, CommandId, CommandState, InstanceId, Operation, Outcome, Status};
+use wfms::provider::protocol::{LockId, RecentSaves, Save, Verdict};
 
 /// What can be seen of an instance.
 #[derive(Debug, Clone, PartialEq)]

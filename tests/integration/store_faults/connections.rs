@@ -2,6 +2,7 @@
 
 use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
 
+use wfms::provider::protocol::*;
 use wfms::{
     model::*,
     provider::{Advance, Providers},

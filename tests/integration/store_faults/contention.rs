@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use wfms::model::*;
+use wfms::provider::protocol::*;
 
 use super::steps::*;
 use crate::support::{Database, eventually};
@@ -126,8 +127,7 @@ async fn i3_a_row_that_somebody_has_left_locked_does_not_put_off_takeovers_for_g
     let lease = Duration::from_secs(2);
     store.store.register_owner(&Owner { id: dead, machine: "doomed".into(), lease }).await.unwrap();
     let mut careless = connect(&db).await;
-    let impatient = "DO $$ DECLARE name regprocedure; BEGIN FOR name IN SELECT oid FROM pg_proc WHERE proname LIKE 'wfms_enqueue%' LOOP
-        EXECUTE format('ALTER FUNCTION %s SET lock_timeout = 50', name); END LOOP; END $$";
+    let impatient = "ALTER FUNCTION wfms.enqueue SET lock_timeout = 50";
     execute(&mut careless, impatient).await;
     execute(&mut careless, &format!("BEGIN; SELECT FROM wfms.instances WHERE id = '{}' FOR UPDATE", ids[1])).await;
 

@@ -5,6 +5,7 @@ use std::{fs, io::Write, os::unix::fs::PermissionsExt, process::Command};
 use tempfile::TempDir;
 use url::Url;
 use wfms::model::*;
+use wfms::provider::protocol::*;
 
 use super::{farm::*, steps::*};
 use crate::support::{
@@ -160,7 +161,7 @@ async fn f5_everything_works_through_pgbouncer_in_each_mode_that_its_version_all
         assert_eq!(next().await, Signal::Missed);
         everything_works(&store, &host, "pooled").await;
         if mode == "session" {
-            assert!(matches!(next().await, Signal::Queued(..)));
+            while !matches!(next().await, Signal::Queued(..)) {}
         }
         assert!(!pgbouncer.output().contains("when not linked"), "a shared session was left listening");
     }

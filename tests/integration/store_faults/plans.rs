@@ -1,6 +1,7 @@
 //! PostgreSQL reads no more rows than a call needs, whatever its snapshots and statistics: F7 and F8.
 
 use sqlx::Connection;
+use wfms::provider::protocol::*;
 use wfms::{model::*, provider::Providers};
 
 use super::steps::*;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use url::Url;
 use wfms::model::*;
+use wfms::provider::protocol::*;
 
 use super::steps::*;
 use crate::support::{Cluster, Database, Wfms, eventually};

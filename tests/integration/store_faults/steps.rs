@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use wfms::provider::protocol::*;
 use wfms::{
     model::*,
     provider::{Imported, Providers},

@@ -6,7 +6,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertificateRevocationListParams, CertifiedIssuer, DnType, IsCa, KeyIdMethod,
     KeyPair, RevokedCertParams, date_time_ymd,
 };
-use wfms::model::{Signal, Topic};
+use wfms::provider::protocol::{Signal, Topic};
 
 use super::steps::*;
 use crate::support::{Cluster, Database, Output, PATIENCE, Process, Wfms, eventually};

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use tokio::sync::OnceCell;
-use wfms::model::{
-    Attempt, Changes, Decision, Held, InstanceId, LockRequest, Owner, OwnerId, Purpose, Result, Status, Target,
-};
+use wfms::model::{InstanceId, OwnerId, Result, Status};
 use wfms::provider::Providers;
+use wfms::provider::protocol::{Attempt, Changes, Decision, Held, LockRequest, Owner, Purpose, Target};
 
 use super::Database;
 
@@ -29,8 +28,8 @@ impl Worker {
         let save = match held.decide(&purpose, store.find(instance, &purpose).await?, Some(u32::MAX)) {
             Decision::Apply(command) => held.prepare_command(&command),
             Decision::Fault(failure) => held.prepare_fault(&failure),
-            Decision::Step(task) => {
-                held.task = Some(task);
+            Decision::Step(trigger) => {
+                held.trigger = Some(trigger);
                 held.prepare(Changes { status: Some(Status::Idle), ..Changes::default() })?
             }
             Decision::Nothing | Decision::Replay(_) => return store.release(held.lock).await,

@@ -1,12 +1,11 @@
 //! All that differs between the databases.
 
-use std::sync::Weak;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::sync::broadcast;
 
-use super::{Arguments, Database, Routine, Row};
-use crate::model::{Result, Signal, Topic};
+use super::{params::Params, row::Row, sql::Sql};
+use crate::model::{Result, Signal, Timestamp, Topic};
 
 /// What a transaction is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,14 +28,12 @@ impl Mode {
     }
 }
 
-/// How a database's schema is found and made.
-pub struct Schema {
-    /// A query for the names of the tables and routines that exist.
-    pub objects: &'static str,
-    /// Script number n leads from version n to version n + 1.
-    pub migrations: &'static [&'static str],
-    /// The name of each routine that this release needs, and the script that installs it.
-    pub routines: Vec<(String, String)>,
+/// The store's clock at the start of a transaction.
+#[derive(Debug, Clone, Copy)]
+pub struct Reading {
+    pub now: Timestamp,
+    /// How long the database server has been up.
+    pub uptime: Duration,
 }
 
 /// One kind of database.
@@ -47,18 +44,32 @@ pub trait Dialect: Send + Sync {
 
     async fn connect(&self, writer: bool) -> Result<Box<dyn Connection>>;
 
-    fn schema(&self) -> Schema;
+    /// This database's text of a statement.
+    fn pick<'a>(&self, sql: Sql<'a>) -> &'a str;
 
-    /// Whether a routine's announcement goes out with its commit.
+    /// Script number n leads from schema version n to version n + 1.
+    fn migrations(&self) -> &'static [&'static str];
+
+    /// Whether a statement can send a signal with its own commit.
     fn announces(&self) -> bool {
         false
     }
 
-    /// Tells every process that listens.
-    async fn publish(&self, db: &Database, topic: Topic, signals: &[Signal]) -> Result<()>;
+    /// Tells every process that listens, this one's `subscribers` included.
+    async fn publish(&self, link: &dyn Link, topic: Topic, signals: &[Signal], subscribers: &Subscribers)
+    -> Result<()>;
 
     /// Passes on what is published, beginning with [`Signal::Missed`], until the connection fails.
-    async fn listen(&self, db: &Weak<Database>, topic: Topic, subscribers: &broadcast::Sender<Signal>) -> Result<()>;
+    async fn listen(&self, link: &dyn Link, topic: Topic, subscribers: &Subscribers) -> Result<()>;
+}
+
+/// Those in this process who listen to one topic.
+pub type Subscribers = tokio::sync::broadcast::Sender<Signal>;
+
+/// A dialect's way to the pooled connections. It does not keep them open.
+#[async_trait]
+pub trait Link: Send + Sync {
+    async fn call(&self, mode: Mode, statement: &str, params: Params<'_>) -> Result<Vec<Row>>;
 }
 
 /// One connection. After an `unavailable` error, or a call that was dropped, it is not used again.
@@ -66,18 +77,19 @@ pub trait Dialect: Send + Sync {
 /// A `busy` error says that the call may be tried again, but that nothing is wrong with the store.
 #[async_trait]
 pub trait Connection: Send {
-    async fn begin(&mut self, mode: Mode) -> Result<()>;
+    async fn begin(&mut self, mode: Mode) -> Result<Reading>;
 
     async fn commit(&mut self) -> Result<()>;
 
-    /// Runs statements in the database's own words, without arguments.
+    /// Runs statements that have no parameters.
     async fn script(&mut self, script: &str) -> Result<()>;
 
-    /// Runs one statement of shared SQL.
-    async fn fetch(&mut self, statement: &str, arguments: &Arguments<'_>) -> Result<Vec<Row>>;
+    /// Runs a statement in the open transaction.
+    async fn fetch(&mut self, statement: &str, params: &Params<'_>) -> Result<Vec<Row>>;
 
-    /// Runs a routine: as a transaction of its own, given a mode, or else in the open one.
-    async fn call(&mut self, routine: &Routine, arguments: &Arguments<'_>, alone: Option<Mode>) -> Result<Vec<Row>>;
+    /// Runs a statement as a transaction of its own, in one round trip. On PostgreSQL it has to call a function of the
+    /// schema, which brings its own settings and clock.
+    async fn call(&mut self, mode: Mode, statement: &str, params: Params<'_>) -> Result<Vec<Row>>;
 
     async fn close(self: Box<Self>);
 }

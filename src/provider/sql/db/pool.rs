@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::{Connection, Dialect};
+use super::dialect::{Connection, Dialect};
 use crate::model::{Code, Error, Result};
 
 /// A call that should be quick and takes longer than this is a sign of an outage.
@@ -28,7 +28,7 @@ pub struct Health {
 
 impl Health {
     /// How long the store has been answering promptly.
-    pub fn calm(&self) -> Duration {
+    pub fn healthy_for(&self) -> Duration {
         self.troubled_at.lock().map_or(Duration::MAX, |at| at.elapsed())
     }
 
@@ -38,7 +38,7 @@ impl Health {
 
     /// Counts only now and then: a store that is often slow would otherwise put off every takeover for good.
     fn note_slowness(&self) {
-        if self.calm() > SLOWNESS_COUNTS_AFTER {
+        if self.healthy_for() > SLOWNESS_COUNTS_AFTER {
             self.note_trouble();
         }
     }

@@ -5,116 +5,78 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::Value;
 use crate::model::{
-    Action, BulkId, Code, CommandId, CommandState, Error, Fence, InstanceId, Json, LockId, Outcome, OwnerId, Result,
-    Role, ServiceId, Status, Timestamp, VirtualPath,
+    Action, BulkId, Code, CommandId, Error, Fence, InstanceId, Json, LockId, Outcome, OwnerId, Result, ServiceId,
+    Status, Timestamp, VirtualPath,
 };
 
-/// One column of one row.
-#[derive(Debug)]
-pub enum Cell {
-    Null,
-    Int(i64),
-    Text(String),
-    Id(Uuid),
+/// A driver's row, which sqlx decodes by column name.
+pub trait Columns: Send + Sync {
+    /// Also reads a boolean, as 0 or 1.
+    fn int(&self, name: &str) -> sqlx::Result<Option<i64>>;
+    fn text(&self, name: &str) -> sqlx::Result<Option<&str>>;
+    fn id(&self, name: &str) -> sqlx::Result<Option<Uuid>>;
 }
 
-impl Cell {
-    /// For binding it to another statement.
-    pub fn as_value(&self) -> Value<'_> {
-        match self {
-            Self::Null => Value::Int(None),
-            Self::Int(number) => (*number).into(),
-            Self::Text(text) => text.into(),
-            Self::Id(id) => (*id).into(),
-        }
-    }
-}
-
-/// A row, read from left to right.
-#[derive(Debug)]
-pub struct Row(std::vec::IntoIter<Cell>);
+/// A row of either database.
+pub struct Row(Box<dyn Columns>);
 
 impl Row {
-    pub fn new(cells: Vec<Cell>) -> Self {
-        Self(cells.into_iter())
+    pub fn new(row: impl Columns + 'static) -> Self {
+        Self(Box::new(row))
     }
 
-    /// The columns not yet read.
-    pub fn cells(&self) -> &[Cell] {
-        self.0.as_slice()
+    pub fn get<T: FromColumn>(&self, name: &str) -> Result<T> {
+        self.maybe(name)?.ok_or_else(|| unreadable(name, "it is null"))
     }
 
-    /// Reads the next column.
-    pub fn take<T: FromCell>(&mut self) -> Result<T> {
-        self.0.next().and_then(T::from_cell).ok_or_else(damaged::<T>)
+    /// For a column that may be null.
+    pub fn maybe<T: FromColumn>(&self, name: &str) -> Result<Option<T>> {
+        T::read(&*self.0, name).map_err(|error| unreadable(name, error))
     }
 
-    /// Reads the next column as JSON. A NULL reads as JSON's null.
-    pub fn take_json<T: DeserializeOwned>(&mut self) -> Result<T> {
-        serde_json::from_str(self.take::<Option<String>>()?.as_deref().unwrap_or("null")).map_err(|_| damaged::<T>())
+    /// For a column of JSON text. A NULL reads as JSON's null.
+    pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        let text = self.0.text(name).map_err(|error| unreadable(name, error))?;
+        serde_json::from_str(text.unwrap_or("null")).map_err(|_| unreadable(name, "it is not the JSON expected"))
     }
 }
 
 /// Reads each row with `read`.
-pub fn decode<T, C: FromIterator<T>>(rows: Vec<Row>, mut read: impl FnMut(&mut Row) -> Result<T>) -> Result<C> {
-    rows.into_iter().map(|mut row| read(&mut row)).collect()
+pub fn decode<T, C: FromIterator<T>>(rows: Vec<Row>, mut read: impl FnMut(&Row) -> Result<T>) -> Result<C> {
+    rows.into_iter().map(|row| read(&row)).collect()
 }
 
-fn damaged<T>() -> Error {
-    Error::new(Code::Internal, format!("the store holds a value that is not a valid {}", std::any::type_name::<T>()))
+/// Reads one column of each row.
+pub fn column<T: FromColumn, C: FromIterator<T>>(rows: Vec<Row>, name: &str) -> Result<C> {
+    decode(rows, |row| row.get(name))
+}
+
+fn unreadable(name: &str, problem: impl std::fmt::Display) -> Error {
+    Error::new(Code::Internal, format!("the store's column {name} cannot be read: {problem}"))
 }
 
 /// A type that a column can be read as.
-pub trait FromCell: Sized {
-    fn from_cell(cell: Cell) -> Option<Self>;
-}
-
-impl<T: FromCell> FromCell for Option<T> {
-    fn from_cell(cell: Cell) -> Option<Self> {
-        match cell {
-            Cell::Null => Some(None),
-            cell => T::from_cell(cell).map(Some),
-        }
-    }
-}
-
-impl FromCell for i64 {
-    fn from_cell(cell: Cell) -> Option<Self> {
-        if let Cell::Int(number) = cell { Some(number) } else { None }
-    }
-}
-
-impl FromCell for String {
-    fn from_cell(cell: Cell) -> Option<Self> {
-        if let Cell::Text(text) = cell { Some(text) } else { None }
-    }
-}
-
-impl FromCell for Uuid {
-    fn from_cell(cell: Cell) -> Option<Self> {
-        match cell {
-            Cell::Id(id) => Some(id),
-            cell => String::from_cell(cell)?.parse().ok(),
-        }
-    }
+pub trait FromColumn: Sized {
+    fn read(row: &dyn Columns, name: &str) -> sqlx::Result<Option<Self>>;
 }
 
 macro_rules! readable {
-    ($from:ty: $($type:ty => |$value:ident| $convert:expr),+ $(,)?) => {$(
-        impl FromCell for $type {
-            fn from_cell(cell: Cell) -> Option<Self> {
-                let $value = <$from>::from_cell(cell)?;
-                $convert
+    ($getter:ident: $($type:ty => |$value:ident| $convert:expr),+ $(,)?) => {$(
+        impl FromColumn for $type {
+            fn read(row: &dyn Columns, name: &str) -> sqlx::Result<Option<Self>> {
+                let Some($value) = row.$getter(name)? else { return Ok(None) };
+                $convert.map(Some).ok_or_else(|| sqlx::Error::Decode(concat!("not a ", stringify!($type)).into()))
             }
         }
     )+};
 }
 
-readable!(i64:
+readable!(int:
+    i64 => |number| Some(number),
     u32 => |number| number.try_into().ok(),
     u64 => |number| number.try_into().ok(),
+    usize => |number| number.try_into().ok(),
     bool => |number| Some(number != 0),
     Duration => |micros| Some(Duration::from_micros(micros.try_into().unwrap_or(0))),
     Timestamp => |micros| Timestamp::from_timestamp_micros(micros),
@@ -123,13 +85,17 @@ readable!(i64:
     ServiceId => |id| Some(Self(id)),
     Fence => |fence| Some(Self(fence)),
 );
-readable!(String:
+readable!(text:
+    String => |text| Some(text.to_owned()),
     Status => |word| word.parse().ok(),
     Action => |word| word.parse().ok(),
     Outcome => |word| word.parse().ok(),
-    CommandState => |word| word.parse().ok(),
-    Role => |word| word.parse().ok(),
-    VirtualPath => |text| text.try_into().ok(),
+    VirtualPath => |text| text.parse().ok(),
     Json => |text| Json::from_text(text).ok(),
 );
-readable!(Uuid: InstanceId => |id| Some(Self(id)), LockId => |id| Some(Self(id)), OwnerId => |id| Some(Self(id)));
+readable!(id:
+    Uuid => |id| Some(id),
+    InstanceId => |id| Some(Self(id)),
+    LockId => |id| Some(Self(id)),
+    OwnerId => |id| Some(Self(id)),
+);

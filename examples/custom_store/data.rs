@@ -1,0 +1,205 @@
+//! What the file holds, and the changes that several operations share.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use wfms::{
+    model::*,
+    provider::{RecordWrite, protocol::*},
+};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Data {
+    #[serde(skip)]
+    pub now: Timestamp,
+    pub instances: BTreeMap<InstanceId, Entry>,
+    pub owners: BTreeMap<OwnerId, Registration>,
+    /// The fence of each lock at the moment when it was taken from its holder.
+    pub lost_locks: BTreeMap<LockId, Fence>,
+    /// A service's place here is its id.
+    pub services: Vec<Service>,
+    /// The sites that have had each workflow.
+    pub workflows: BTreeMap<String, BTreeSet<String>>,
+    pub history: Vec<HistoryEntry>,
+    /// By kind and name.
+    pub records: BTreeMap<String, BTreeMap<String, StoredRecord>>,
+    pub last_command: CommandId,
+    pub takeovers: u64,
+}
+
+/// An instance, whole, with all that belongs to it.
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    pub instance: Instance,
+    pub progress: Progress,
+    pub unstarted: bool,
+    pub fence: Fence,
+    /// Newest first.
+    pub saves: Vec<[u8; 6]>,
+    pub crashes: u32,
+    pub lock: Option<Lock>,
+    pub waiter: Option<Waiter>,
+    /// How often it has been woken since its last save, when it will be next, and what went wrong.
+    pub wakes: u32,
+    pub wake_at: Option<Timestamp>,
+    pub wake_failure: Option<Failure>,
+    pub queued: Option<Queued>,
+    /// With the reason of the command that failed.
+    pub error: Option<(ErrorEntry, Option<String>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Lock {
+    pub id: LockId,
+    pub owner: OwnerId,
+    pub taken_at: Timestamp,
+    pub alone: bool,
+    pub version: Option<u32>,
+    pub trigger: Option<Trigger>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Waiter {
+    pub lock: LockId,
+    pub since: Timestamp,
+    pub until: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Queued {
+    pub command: Command,
+    pub claim: Option<i64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Registration {
+    pub machine: String,
+    pub lease: Duration,
+    pub started_at: Timestamp,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredRecord {
+    pub value: Json,
+    pub version: u64,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    pub due_at: Option<Timestamp>,
+    pub expires_at: Option<Timestamp>,
+}
+
+/// Zero if `to` is not after `from`.
+pub fn between(from: Timestamp, to: Timestamp) -> Duration {
+    (to - from).to_std().unwrap_or_default()
+}
+
+impl Entry {
+    pub fn summary(&self) -> Instance {
+        Instance { state: None, replies: Vec::new(), ..self.instance.clone() }
+    }
+
+    pub fn command(&self, now: Timestamp) -> Option<Command> {
+        let Queued { command, claim } = self.queued.as_ref()?;
+        Some(Command { state: CommandState::of(command.next_attempt_at, claim.is_some(), now), ..command.clone() })
+    }
+
+    pub fn due_at(&self) -> Option<Timestamp> {
+        self.progress.due_at(&self.instance)
+    }
+
+    pub fn is_wanted(&self, now: Timestamp) -> bool {
+        self.waiter.is_some_and(|waiter| waiter.until > now)
+    }
+
+    /// Whether a lock request created it, and nothing has been saved since.
+    pub fn is_unsaved(&self) -> bool {
+        self.unstarted && self.saves.is_empty()
+    }
+}
+
+impl Data {
+    pub fn entry(&mut self, id: InstanceId) -> Result<&mut Entry> {
+        self.instances.get_mut(&id).ok_or_else(|| Error::no_instance(id))
+    }
+
+    /// What is left of the lease of whoever holds the instance.
+    pub fn lease_left(&self, entry: &Entry) -> Option<Duration> {
+        let owner = self.owners.get(&entry.lock.as_ref()?.owner)?;
+        Some(between(self.now, owner.expires_at)).filter(|left| !left.is_zero())
+    }
+
+    /// The instance that a key names. `site` is a [`site_key`].
+    pub fn named(&self, site: &str, workflow: &str, key: &String) -> Option<InstanceId> {
+        let mut all = self.instances.values().map(|entry| &entry.instance);
+        all.find(|it| it.keys.contains(key) && it.workflow == workflow && site_key(&it.site) == site).map(|it| it.id)
+    }
+
+    pub fn check_keys(&self, instance: &Instance) -> Result<()> {
+        let site = site_key(&instance.site);
+        let is_taken = |key: &&String| self.named(&site, &instance.workflow, key).is_some_and(|id| id != instance.id);
+        let taken = instance.keys.iter().find(is_taken);
+        taken.map_or(Ok(()), |key| Err(Error::new(Code::KeyTaken, format!("the key {key:?} names another instance"))))
+    }
+
+    pub fn insert(&mut self, instance: Instance, unstarted: bool) -> Result<()> {
+        self.check_keys(&instance)?;
+        if !self.services.contains(&instance.service()) {
+            self.services.push(instance.service());
+        }
+        self.workflows.entry(instance.workflow.clone()).or_default().insert(site_key(&instance.site));
+        let entry = Entry {
+            wake_at: instance.due_at(None),
+            instance,
+            progress: Progress::default(),
+            unstarted,
+            fence: Fence(0),
+            saves: Vec::new(),
+            crashes: 0,
+            lock: None,
+            waiter: None,
+            wakes: 0,
+            wake_failure: None,
+            queued: None,
+            error: None,
+        };
+        self.instances.insert(entry.instance.id, entry);
+        Ok(())
+    }
+
+    pub fn delete(&mut self, id: InstanceId) -> Result<()> {
+        self.end_command(id, Outcome::Deleted)?;
+        let entry = self.instances.remove(&id);
+        self.lost_locks.extend(entry.and_then(|entry| Some((entry.lock?.id, entry.fence))));
+        Ok(())
+    }
+
+    /// Moves the instance's command, if it has one, into the history.
+    pub fn end_command(&mut self, instance: InstanceId, outcome: Outcome) -> Result<()> {
+        let ended_at = self.now;
+        let entry = self.entry(instance)?;
+        let Some(Queued { command, .. }) = entry.queued.take() else { return Ok(()) };
+        if entry.progress.canceling.take().is_some() {
+            entry.instance.abandon_cancel(ended_at);
+        }
+        let Command { id, action, actor, reason, bulk, queued_at, .. } = command;
+        self.history.push(HistoryEntry { id, instance, action, outcome, actor, reason, bulk, queued_at, ended_at });
+        Ok(())
+    }
+
+    pub fn write_record(&mut self, write: &RecordWrite) -> bool {
+        let (now, records) = (self.now, self.records.entry(write.kind.to_owned()).or_default());
+        let (version, created_at) = records.get(&write.name).map_or((0, now), |old| (old.version, old.created_at));
+        if write.if_version.is_some_and(|expected| expected != version) {
+            return false;
+        }
+        let Some(value) = write.value.clone() else { return records.remove(&write.name).is_some() };
+        let (due_at, expires_at) = (write.due_at, write.lifetime.map(|lifetime| now + lifetime));
+        let record = StoredRecord { value, version: version + 1, created_at, updated_at: now, due_at, expires_at };
+        records.insert(write.name.clone(), record);
+        true
+    }
+}

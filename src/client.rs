@@ -1,0 +1,106 @@
+//! What an application needs of a store when it runs no workflows itself.
+
+use std::borrow::Borrow;
+
+use crate::{
+    model::{
+        Action, Code, Command, Error, Explained, Filter, Instance, InstanceId, Operation, Page, PageRequest, Receipt,
+        Request, Result, Target, limits::quoted,
+    },
+    provider::{Open, Providers, Registry},
+    settings::Settings,
+};
+
+/// Finds and controls instances, as the command line does. Cloning is cheap.
+///
+/// ```
+/// # #[tokio::main]
+/// # async fn main() -> wfms::model::Result<()> {
+/// use wfms::{Client, Settings, model::{Filter, Status}};
+///
+/// let client = Client::connect(Settings::for_store("memory:")).await?.acting_as("billing");
+/// let faulted = Filter { status: vec![Status::Faulted], ..Filter::default() };
+/// assert_eq!(client.count(&faulted).await?, 0);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) providers: Providers,
+    pub(crate) site: Option<String>,
+    actor: String,
+}
+
+impl Client {
+    /// Opens the store that the settings name, creating it if need be.
+    pub async fn connect(settings: impl Borrow<Settings>) -> Result<Self> {
+        Ok(Self::of(Registry::default().open(&settings.borrow().store, Open::Create).await?))
+    }
+
+    /// Uses a store that is open already.
+    pub fn of(providers: Providers) -> Self {
+        Self { providers, site: None, actor: "application".to_owned() }
+    }
+
+    /// Looks keys up in this site. Without it, a key must name an instance in only one.
+    #[must_use]
+    pub fn in_site(self, site: &str) -> Self {
+        Self { site: Some(site.to_owned()), ..self }
+    }
+
+    /// Sets the name under which its commands appear in the history, in place of `application`.
+    #[must_use]
+    pub fn acting_as(self, actor: &str) -> Self {
+        Self { actor: actor.to_owned(), ..self }
+    }
+
+    /// The id of the instance of `workflow` that has `key`, or `not-found`.
+    pub async fn find(&self, workflow: &str, key: &str) -> Result<InstanceId> {
+        let (site, named) = (self.site.clone(), Some(workflow.to_owned()));
+        let filter = Filter { site, workflow: named, key: Some(key.to_owned()), ..Filter::default() };
+        match &self.list(&filter, PageRequest::first(2)).await?.items[..] {
+            [] => Err(Target::Key { workflow: workflow.to_owned(), key: key.to_owned() }.not_found()),
+            [instance] => Ok(instance.id),
+            _ => Err(Error::invalid(format!("several sites have the key {}; say which with in_site", quoted(key)))),
+        }
+    }
+
+    /// An instance with its state, its lock, its command and what it waits for.
+    pub async fn show(&self, id: InstanceId) -> Result<Explained> {
+        self.providers.show(id, true).await
+    }
+
+    /// Instances without their state, newest first.
+    pub async fn list(&self, filter: &Filter, page: PageRequest) -> Result<Page<Instance>> {
+        self.providers.query.list(filter, page).await
+    }
+
+    /// How many instances match.
+    pub async fn count(&self, filter: &Filter) -> Result<u64> {
+        self.providers.total(filter).await
+    }
+
+    /// Queues a suspend, resume, cancel or terminate.
+    pub async fn command(&self, id: InstanceId, action: Action, reason: Option<&str>) -> Result<Command> {
+        let request = Request { reason: reason.map(str::to_owned), ..Request::new(action, &self.actor) };
+        match self.providers.operate_on(&request, id).await? {
+            Receipt::Queued { command, .. } => Ok(command),
+            other => Err(Error::new(Code::Internal, format!("the store answered a command with {other:?}"))),
+        }
+    }
+
+    /// Deletes an instance at once.
+    pub async fn delete(&self, id: InstanceId) -> Result<()> {
+        self.providers.operate_on(&Request::new(Operation::Delete, &self.actor), id).await.map(drop)
+    }
+
+    /// The open store, for all that has no method here.
+    pub fn providers(&self) -> &Providers {
+        &self.providers
+    }
+
+    /// Closes the store's connections, for every clone.
+    pub async fn close(&self) {
+        self.providers.admin.close().await;
+    }
+}

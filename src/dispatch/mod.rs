@@ -1,0 +1,21 @@
+//! Gets commands and wakes from the store to hosts, in one flow: claim, deliver, report.
+//!
+//! The [`Dispatcher`] learns from signals and polls which services have work. Each such service has a lane, a task that
+//! claims as many jobs as it has room for and hands them to the service's [`Delivery`]. One reporter writes what came
+//! of them to the store.
+
+mod breaker;
+mod cursor;
+mod delivery;
+mod dispatcher;
+mod hints;
+mod lane;
+mod reporter;
+mod shared;
+mod slots;
+
+pub(crate) use self::{
+    delivery::{Delivered, Delivery, Event, Health, Job, NOT_APPLIED, Routes},
+    dispatcher::Dispatcher,
+    shared::Setup,
+};

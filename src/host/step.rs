@@ -1,0 +1,153 @@
+//! Runs one step under a lock and makes its end durable (I2, I9).
+
+use std::{any::Any, panic::AssertUnwindSafe, pin::pin, sync::Arc};
+
+use futures_util::FutureExt;
+use tokio::{
+    sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard},
+    time::timeout,
+};
+
+use super::{
+    errors::{SendError, Step, StepError},
+    lease::LockHandle,
+    mailbox::{Answer, Envelope, Mailbox},
+    runtime::{Activation, LOCAL_WAIT, Runtime},
+};
+use crate::{
+    engine::{After, Committed, Committer, Holder, commit},
+    model::{Changes, Code, Error, Held, Purpose, Result, SaveId, StepOutcome, Trigger},
+};
+
+/// A lock that this host holds, with the instance as last saved.
+pub(super) struct HeldLock {
+    runtime: Arc<Runtime>,
+    pub(super) handle: LockHandle,
+    /// Shared with the running step, which ends before this is changed.
+    pub(super) held: Arc<Held>,
+    /// Keeps every other step out until a suspect's step has been saved (I8).
+    pub(super) alone: Option<OwnedRwLockWriteGuard<()>>,
+}
+
+impl HeldLock {
+    pub(super) fn new(runtime: Arc<Runtime>, handle: LockHandle, held: Box<Held>) -> Self {
+        handle.set_granted();
+        Self { runtime, handle, held: held.into(), alone: None }
+    }
+
+    /// Runs a step, commits, and answers `envelope`. The lock is kept, and returned, only if there is more to do with it.
+    pub(super) async fn step(mut self, trigger: &Trigger, envelope: &mut Envelope, mailbox: &Mailbox) -> Option<Self> {
+        let ended = match self.enter(envelope).await {
+            Err(error) => Err(error),
+            Ok(_beside_others) => {
+                let step = self.runtime.definitions[self.held.instance.workflow.as_str()].step;
+                let (runtime, held, message) = (self.runtime.clone(), self.held.clone(), envelope.message.take());
+                let end = tokio::select! {
+                    biased;
+                    end = AssertUnwindSafe(step(Activation { runtime, held, message })).catch_unwind() => Some(end),
+                    () = self.handle.lost() => None,
+                };
+                match end.map(|end| end.unwrap_or_else(|panic| Err(panicked(&*panic)))) {
+                    Some(end) => self.conclude(trigger, end, envelope, mailbox).await,
+                    None => Err(self.lock_lost()),
+                }
+            }
+        };
+        self.alone = None;
+        let (kept, answer) = match ended {
+            Ok((kept, answer)) => (kept.then_some(self), answer),
+            // Before the answer, so that the sender's next message finds the instance free on any host.
+            Err(error) => (self.release().map(|()| None).await, Err(error.into())),
+        };
+        envelope.answer(answer);
+        kept
+    }
+
+    /// Waits until a step may start: with no suspect running (I8), and under a lease that is known to run (I3).
+    async fn enter(&self, envelope: &Envelope) -> Result<Option<OwnedRwLockReadGuard<()>>> {
+        let exclusion = &self.runtime.exclusion;
+        let place = if self.alone.is_some() || envelope.nested {
+            None
+        } else if let Ok(place) = exclusion.clone().try_read_owned() {
+            Some(place)
+        } else {
+            let place = timeout(self.runtime.local_wait(), exclusion.clone().read_owned()).await;
+            Some(place.map_err(|_| Error::unavailable("the host is running another instance alone"))?)
+        };
+        self.runtime.lease.valid().await?;
+        if self.handle.is_lost() { Err(self.lock_lost()) } else { Ok(place) }
+    }
+
+    /// Says whether the lock is kept, and what to answer.
+    async fn conclude(
+        &mut self,
+        trigger: &Trigger,
+        end: Step<Changes>,
+        envelope: &mut Envelope,
+        mailbox: &Mailbox,
+    ) -> Result<(bool, Answer)> {
+        let answer = match &end {
+            Ok(changes) => Ok(changes.reply.clone()),
+            Err(StepError::Reject(failure)) => Err(SendError::Rejected(failure.clone())),
+            Err(StepError::Retry(failure)) => Err(SendError::Retry(failure.clone())),
+            Err(StepError::Fault(failure)) => Err(SendError::Faulted(failure.clone())),
+        };
+        let outcome = end.map_or_else(StepOutcome::from, StepOutcome::Changes);
+        let fault_before = self.held.instance.fault.clone();
+        let Committed { kept, wanted, refusal } = self.commit(outcome, envelope, mailbox).await?;
+        if wanted {
+            self.handle.set_wanted();
+        }
+        let instance = &self.held.instance;
+        if let Some(fault) = instance.fault.as_ref().filter(|_| instance.fault != fault_before) {
+            tracing::warn!(instance = %instance.id, code = ?fault.code, error = ?fault.message, "a step has faulted its instance");
+        }
+        Ok(match (trigger, refusal) {
+            // Whoever prompted these has nothing more to do, however they ended.
+            (Trigger::Timer(_) | Trigger::Run, _) => (kept, Ok(None)),
+            (_, Some(refusal)) => (kept, Err(SendError::Faulted(refusal.into()))),
+            (_, None) => (kept, answer),
+        })
+    }
+
+    async fn commit(&mut self, outcome: StepOutcome, envelope: &mut Envelope, mailbox: &Mailbox) -> Result<Committed> {
+        let Self { runtime, held, .. } = self;
+        let (instance, is_control) = (held.instance.id, envelope.purpose == Purpose::Control);
+        // Until a save, a suspect must not run beside others, and a rejected first message must leave nothing behind.
+        let needs_save = held.is_suspect() || held.created;
+        let keep = |After { status, due, saved }| {
+            let stays = (due || !runtime.settings.unload_after.is_zero()) && !runtime.closing.is_cancelled();
+            status.is_running() && !is_control && (saved || !needs_save) && (stays || !mailbox.is_empty())
+        };
+        let by = Committer { holder: Holder::Local, id: SaveId::generate() };
+        let mut committing = pin!(commit(&*runtime.providers.store, Arc::make_mut(held), Ok(outcome), by, &keep));
+        let committed = match timeout(LOCAL_WAIT, &mut committing).await {
+            Ok(committed) => committed,
+            Err(_) => {
+                let unknown = Error::unavailable("the store does not answer; the step may or may not have been saved");
+                envelope.answer(Err(unknown.into()));
+                committing.await
+            }
+        };
+        committed.inspect_err(|error| tracing::warn!(%instance, %error, "a step was not saved"))
+    }
+
+    pub(super) async fn release(self) {
+        // If this fails, the next renewals leave the lock out, and the store frees it.
+        if !self.handle.is_lost()
+            && let Err(error) = self.runtime.providers.store.release(self.held.lock).await
+        {
+            tracing::debug!(instance = %self.held.instance.id, %error, "a lock was not released");
+        }
+    }
+
+    fn lock_lost(&self) -> Error {
+        let id = self.held.instance.id;
+        Error::new(Code::LockLost, format!("instance {id} was terminated, deleted or taken over; nothing was saved"))
+    }
+}
+
+fn panicked(panic: &(dyn Any + Send)) -> StepError {
+    let text = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
+    StepError::fault("panic", text.unwrap_or("the step panicked"))
+}

@@ -1,0 +1,91 @@
+UPDATE wfms.wfms_meta SET version = 2, oldest_reader = 2, oldest_release = '0.2.0';
+
+-- Release 0.1 made its own functions, each named with a hash of its text.
+DO $$ DECLARE superseded regprocedure; BEGIN
+    FOR superseded IN SELECT oid FROM pg_proc WHERE pronamespace = 'wfms'::regnamespace AND proname ~ '^wfms_.+_[0-9a-f]{16}$'
+    LOOP EXECUTE format('DROP FUNCTION %s', superseded); END LOOP;
+END $$;
+
+-- Small things that are read and written whole: tokens, sessions, daemons and actions on a filter.
+CREATE TABLE wfms.records (
+    version    bigint NOT NULL,
+    created_at bigint NOT NULL,
+    updated_at bigint NOT NULL,
+    due_at     bigint,
+    expires_at bigint,
+    kind       text COLLATE "C" NOT NULL,
+    name       text COLLATE "C" NOT NULL,
+    value      text NOT NULL,
+    PRIMARY KEY (kind, name)
+) WITH (fillfactor = 70);
+CREATE INDEX records_due ON wfms.records (kind, due_at) WHERE due_at IS NOT NULL;
+
+INSERT INTO wfms.records (kind, name, version, created_at, updated_at, value)
+SELECT 'token', name, 1, created_at, created_at, json_build_object('role', role, 'hash', hash) FROM wfms.tokens;
+INSERT INTO wfms.records (kind, name, version, created_at, updated_at, due_at, value)
+SELECT 'bulk', lpad(id::text, 19, '0'), 1, created_at, created_at, CASE WHEN ended_at IS NULL THEN next_at END,
+       json_build_object('asked', asked::json, 'position', position, 'total', total, 'taken', taken, 'refused', refused,
+                         'applied', applied, 'failed', failed, 'withdrawn', withdrawn, 'stopped', stopped = 1,
+                         'ended_at', ended_at)
+FROM wfms.bulks;
+INSERT INTO wfms.records (kind, name, version, created_at, updated_at, value)
+SELECT 'counter', 'bulk', max(id), 0, 0, 'null' FROM wfms.bulks HAVING count(*) > 0;
+DROP TABLE wfms.tokens, wfms.bulks, wfms.daemons;
+
+-- Which services have, or once had, an instance of each workflow.
+CREATE TABLE wfms.workflows (
+    service_id bigint NOT NULL,
+    name       text COLLATE "C" NOT NULL,
+    site_key   text COLLATE "C" NOT NULL,
+    PRIMARY KEY (name, site_key, service_id)
+);
+INSERT INTO wfms.workflows (service_id, name, site_key)
+SELECT service_id, workflow, site_key
+FROM (SELECT DISTINCT service_id, workflow FROM wfms.instances) used JOIN wfms.services ON services.id = service_id;
+
+-- A key names an instance within a site. Filling a new table and then indexing it is quicker than updating each row.
+CREATE TABLE wfms.new_keys (
+    instance_id uuid NOT NULL,
+    key         text COLLATE "C" NOT NULL,
+    workflow    text COLLATE "C" NOT NULL,
+    site_key    text COLLATE "C" NOT NULL
+);
+INSERT INTO wfms.new_keys (instance_id, key, workflow, site_key)
+SELECT instance_id, key, keys.workflow, site_key
+FROM wfms.keys JOIN wfms.instances ON instances.id = instance_id JOIN wfms.services ON services.id = service_id;
+DROP TABLE wfms.keys;
+ALTER TABLE wfms.new_keys RENAME TO keys;
+ALTER TABLE wfms.keys ADD CONSTRAINT keys_pkey PRIMARY KEY (key, workflow, site_key);
+CREATE INDEX keys_by_instance ON wfms.keys (instance_id);
+
+-- What the lock was granted for. Under its new name, no process of release 0.1 can take a lock.
+ALTER TABLE wfms.locks RENAME task TO step;
+ALTER TABLE wfms.locks ADD message_id text COLLATE "C";
+-- Nor can one that was frozen meanwhile save.
+UPDATE wfms.instances SET fence = fence + 1 WHERE id IN (SELECT instance_id FROM wfms.locks);
+
+-- Neither a new column with a constant default nor the update of a few rows rewrites the table.
+ALTER TABLE wfms.instances
+    -- 1 from its creation by a lock request until a step succeeds.
+    ADD unstarted bigint NOT NULL DEFAULT 0,
+    -- The cancel command whose handler has begun and not ended.
+    ADD canceling bigint,
+    -- The count and last failure of each timer, and of the unfinished work, that asks to be tried again. `retries` is
+    -- the highest of the counts.
+    ADD retrying text;
+
+-- Schema 1 has one count. A retry of unfinished work put `run_at` after the save; any other was the next timer's.
+UPDATE wfms.instances SET retrying = (
+    SELECT CASE WHEN run_at > updated_at OR timer IS NULL THEN json_build_object('run', retry)
+                ELSE json_build_object('timers', json_build_object(timer, retry)) END
+    FROM (SELECT json_build_object('count', retries, 'failure', coalesce(failure, '{"code": "error"}')::json) AS retry,
+                 (SELECT key FROM json_each_text(timers::json) ORDER BY value::timestamptz LIMIT 1) AS timer) old
+) WHERE retries > 0;
+
+-- The locks that were taken from their holders in the last day, with the fence at that moment. A save under one of
+-- them was certainly not made, however much has happened to its instance since.
+CREATE TABLE wfms.lost_locks (
+    id      uuid PRIMARY KEY,
+    fence   bigint NOT NULL,
+    lost_at bigint NOT NULL
+);

@@ -1,0 +1,38 @@
+//! One SQL database as all three providers. Calls that arrive together share a statement and a commit.
+
+use std::sync::{Arc, atomic::AtomicBool};
+
+use super::{
+    db::Database,
+    enqueue::{self, Enqueued, Order},
+    grouping::Grouped,
+    locks, saves,
+};
+use crate::model::{Held, InstanceId, Json, LockId, LockRequest, Result, Save, Saved};
+
+pub(super) struct SqlStore {
+    pub(super) db: Arc<Database>,
+    /// Set while no caller of `migrate` has heard that opening the store migrated it.
+    pub(super) migrated: AtomicBool,
+    pub(super) takes: Grouped<LockRequest, Option<Box<Held>>>,
+    pub(super) releases: Grouped<LockId, Option<InstanceId>>,
+    pub(super) holdings: Grouped<LockId, Option<Held>>,
+    pub(super) replies: Grouped<(InstanceId, String), Option<Json>>,
+    pub(super) saves: Grouped<Save, Option<Saved>>,
+    pub(super) enqueues: Grouped<Order, Result<Enqueued>>,
+}
+
+impl SqlStore {
+    pub(super) fn start(db: Arc<Database>, migrated: bool) -> Self {
+        Self {
+            migrated: migrated.into(),
+            takes: Grouped::start(&db, |db, requests| Box::pin(locks::take(db, requests))),
+            releases: Grouped::start(&db, |db, locks| Box::pin(locks::release(db, locks))),
+            holdings: Grouped::start(&db, |db, locks| Box::pin(locks::held(db, locks))),
+            replies: Grouped::start(&db, |db, messages| Box::pin(locks::find_replies(db, messages))),
+            saves: Grouped::start(&db, |db, saves| Box::pin(saves::save(db, saves))),
+            enqueues: Grouped::start(&db, |db, orders| Box::pin(enqueue::enqueue(db, orders))),
+            db,
+        }
+    }
+}
