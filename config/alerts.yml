@@ -72,3 +72,39 @@ groups:
         annotations:
           summary: Hosts keep dying or freezing while they hold locks.
           description: Look at the hosts' logs, and at `wfms list --fault crash-loop`.
+
+      - alert: WfmsInstancesFaulted
+        expr: max by (site, path) (wfms_faulted_instances) > 0
+        for: 15m
+        labels:
+          severity: ticket
+        annotations:
+          summary: Instances of {{ $labels.site }}{{ $labels.path }} have faulted, and wait for an operator.
+          description: Run `wfms count --status faulted --by fault`, and `wfms resume` once the cause is fixed.
+
+      - alert: WfmsInstancesRetrying
+        expr: max by (site, path) (wfms_retrying_instances) > 0
+        for: 30m
+        labels:
+          severity: ticket
+        annotations:
+          summary: Steps of {{ $labels.site }}{{ $labels.path }} have been asking for retries for half an hour.
+          description: Run `wfms list --retrying`, then `wfms show` on one of them for the last failure.
+
+      - alert: WfmsInboxLate
+        expr: max(wfms_inbox_age_seconds) > 300
+        for: 5m
+        labels:
+          severity: page
+        annotations:
+          summary: A posted message has waited over five minutes for a host.
+          description: Run `wfms inbox`, then `wfms show` on the instance of the first message.
+
+      - alert: WfmsDeadLetters
+        expr: max(wfms_dead_letters) > 0
+        for: 5m
+        labels:
+          severity: ticket
+        annotations:
+          summary: Posted messages have become dead letters.
+          description: Run `wfms inbox --dead` for the causes, then `wfms inbox retry` or `wfms inbox discard`.

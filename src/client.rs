@@ -1,17 +1,17 @@
 //! What an application needs of a store when it runs no workflows itself.
 
-use std::borrow::Borrow;
+use std::{borrow::Borrow, time::Duration};
 
 use crate::{
     model::{
-        Action, Code, Command, Error, Explained, Filter, Instance, InstanceId, Operation, Page, PageRequest, Receipt,
-        Request, Result, Target, limits::quoted,
+        Action, Awaited, Code, Command, Error, Explained, Filter, Instance, InstanceId, Operation, Page, PageRequest,
+        Post, PostId, Receipt, Request, Result, Span, Target,
     },
     provider::{Open, Providers, Registry},
     settings::Settings,
 };
 
-/// Finds and controls instances, as the command line does. Cloning is cheap.
+/// Posts messages, and finds and controls instances, as the command line does. Cloning is cheap.
 ///
 /// ```
 /// # #[tokio::main]
@@ -56,13 +56,48 @@ impl Client {
 
     /// The id of the instance of `workflow` that has `key`, or `not-found`.
     pub async fn find(&self, workflow: &str, key: &str) -> Result<InstanceId> {
-        let (site, named) = (self.site.clone(), Some(workflow.to_owned()));
-        let filter = Filter { site, workflow: named, key: Some(key.to_owned()), ..Filter::default() };
-        match &self.list(&filter, PageRequest::first(2)).await?.items[..] {
-            [] => Err(Target::Key { workflow: workflow.to_owned(), key: key.to_owned() }.not_found()),
-            [instance] => Ok(instance.id),
-            _ => Err(Error::invalid(format!("several sites have the key {}; say which with in_site", quoted(key)))),
-        }
+        let target = Target::Key { workflow: workflow.to_owned(), key: key.to_owned() };
+        self.providers
+            .posts
+            .find(&target, self.site.as_deref())
+            .await?
+            .map(|instance| instance.id)
+            .ok_or_else(|| target.not_found())
+    }
+
+    /// Hands a message to the store. It is durable when this returns, whether or not any host runs.
+    ///
+    /// After `unavailable` it may or may not have been accepted, so post it again only if it has an [id](Post::id).
+    pub async fn post(&self, post: &Post) -> Result<PostId> {
+        Ok(self.providers.posts.post(&[self.in_own_site(post)]).await?[0])
+    }
+
+    /// Posts several messages in one commit: all of them, in order, or none.
+    pub async fn post_all(&self, posts: &[Post]) -> Result<Vec<PostId>> {
+        self.providers.posts.post(&posts.iter().map(|post| self.in_own_site(post)).collect::<Vec<_>>()).await
+    }
+
+    /// Posts a message, and waits for its reply for at most `wait`.
+    pub async fn post_and_wait(&self, post: &Post, wait: Duration) -> Result<Awaited> {
+        let mut post = self.in_own_site(post);
+        post.wait = Some(Span(wait));
+        Ok(self.providers.posts.call(&post).await?.1)
+    }
+
+    /// Waits for the instance of `workflow` that has `key` to finish, and gives it with its status and its
+    /// [`result`](Instance::result). `None` if it is still running after `wait`.
+    pub async fn result(&self, workflow: &str, key: &str, wait: Duration) -> Result<Option<Instance>> {
+        let target = Target::Key { workflow: workflow.to_owned(), key: key.to_owned() };
+        self.providers.posts.result(&target, self.site.as_deref(), wait).await
+    }
+
+    /// The same by id.
+    pub async fn result_of(&self, id: InstanceId, wait: Duration) -> Result<Option<Instance>> {
+        self.providers.posts.result(&Target::Id(id), None, wait).await
+    }
+
+    fn in_own_site(&self, post: &Post) -> Post {
+        Post { site: post.site.clone().or_else(|| self.site.clone()), ..post.clone() }
     }
 
     /// An instance with its state, its lock, its command and what it waits for.

@@ -74,7 +74,6 @@ mod client;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod daemon;
-#[cfg(feature = "cli")]
 mod dispatch;
 mod engine;
 pub mod host;
@@ -84,7 +83,6 @@ pub mod logging;
 #[cfg(feature = "cli")]
 mod metrics;
 pub mod model;
-#[cfg(feature = "cli")]
 mod outage;
 pub mod provider;
 #[cfg(feature = "cli")]
@@ -99,12 +97,18 @@ mod web;
 
 pub use client::Client;
 pub use host::{Context, Host, SendError, Step, StepError, Workflow};
+pub use model::{Child, Post, Schedule};
 pub use settings::Settings;
 
 /// Has the examples of the guide compiled.
 #[cfg(doctest)]
 #[doc = include_str!("../docs/workflows.md")]
 struct WorkflowGuide;
+
+/// Has the examples of the guide to messages compiled.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/messages.md")]
+struct MessageGuide;
 
 /// Runs the README's Rust code as a test.
 #[cfg(doctest)]

@@ -130,6 +130,8 @@ impl Metrics {
             total.locked += load.locked;
             total.pending += load.pending;
             total.overdue += load.overdue;
+            total.faulted += load.faulted;
+            total.retrying += load.retrying;
             total.queue_age = total.queue_age.max(age(load.oldest_queued_at));
             total.overdue_age = total.overdue_age.max(age(load.oldest_due_at));
             total.unserved |= status.unserved_sites.contains(&load.service.site);
@@ -149,6 +151,8 @@ impl Metrics {
         each("wfms_queue_age_seconds", "Age of the oldest command in the queue.", |total| total.queue_age);
         each("wfms_overdue_instances", "Instances whose timer or work is overdue.", |total| total.overdue as f64);
         each("wfms_overdue_age_seconds", "How late the longest overdue instance is.", |total| total.overdue_age);
+        each("wfms_faulted_instances", "Instances that wait for an operator.", |total| total.faulted as f64);
+        each("wfms_retrying_instances", "Instances with a step to try again.", |total| total.retrying as f64);
         each("wfms_service_down", "Whether some daemon finds the service down.", |total| total.down.into());
         each("wfms_service_unserved", "Whether no daemon serves the service's site.", |total| total.unserved.into());
     }
@@ -187,6 +191,8 @@ struct Totals {
     locked: u64,
     pending: u64,
     overdue: u64,
+    faulted: u64,
+    retrying: u64,
     queue_age: f64,
     overdue_age: f64,
     unserved: bool,
@@ -199,6 +205,17 @@ fn describe_farm(registry: &Registry, FarmStatus { farm, .. }: &FarmStatus) {
     single("wfms_hosts", "Hosts whose lease runs.", farm.hosts.iter().filter(|host| host.live).count() as u64);
     single("wfms_locks", "Locks that hosts hold.", farm.hosts.iter().map(|host| host.locks).sum());
     single("wfms_error_log_entries", "Instances with an entry in the error log.", farm.errors);
+    single("wfms_inbox_depth", "Posted messages whose time has come.", farm.inbox.waiting);
+    single("wfms_inbox_delayed", "Posted messages whose time has not come.", farm.inbox.delayed);
+    single("wfms_dead_letters", "Posted messages that will not be handled.", farm.inbox.dead);
+    let age = farm.inbox.oldest_at.map_or(0.0, |at| (farm.now - at).as_seconds_f64().max(0.0));
+    gauge(
+        registry,
+        "wfms_inbox_age_seconds",
+        "Age of the oldest posted message that waits for a host.",
+        [],
+        [([], age)],
+    );
     let takeovers = IntCounter::new("wfms_takeovers_total", "Locks taken from hosts whose lease had run out.");
     add(registry, takeovers).inc_by(farm.takeovers);
 }

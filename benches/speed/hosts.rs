@@ -33,7 +33,7 @@ pub async fn in_parallel<F: Future<Output = usize> + Send + 'static>(
 }
 
 /// The rounds that begin within the time of one run.
-fn rounds() -> impl Iterator<Item = usize> {
+pub fn rounds() -> impl Iterator<Item = usize> {
     let started = Instant::now();
     (0..).take_while(move |_| started.elapsed() < RUN)
 }

@@ -7,6 +7,7 @@ mod hosts;
 mod large;
 mod operators;
 mod peers;
+mod posting;
 mod site;
 mod soak;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the benchmarks use only some of the tests' helpers")]
@@ -62,6 +63,10 @@ workloads! {
         "steps" => |kind| hosts::steps(kind),
         "messages" => |kind| hosts::messages(kind, Traffic::PLAIN),
         "messages-http" => |kind| hosts::messages_over_http(kind),
+        "posts" => |kind| posting::posts(kind, posting::Via::Library),
+        "posts-http" => |kind| posting::posts(kind, posting::Via::Http),
+        "children" => |kind| posting::children(kind),
+        "short" => |kind| posting::short(kind),
         "hand-over" => |kind| hosts::hand_over(kind),
         "terminate" => |kind| operators::terminate(kind, 2_000),
         "enqueue-filter" => |kind| operators::enqueue_by_filter(kind, 200_000),
@@ -93,6 +98,7 @@ workloads! {
         "messages-160k" => |kind| hosts::messages(kind, Traffic { instances: 160_000, ..Traffic::PLAIN }),
         "enqueue-filter-2-million" => |kind| operators::enqueue_by_filter(kind, 2_000_000),
         "enqueue-single-200k" => |kind| operators::enqueue_one_by_one(kind, 200_000),
+        "posts-million" => |kind| posting::backlog(kind),
         "soak" => |kind| soak::soak(kind),
     ],
 }

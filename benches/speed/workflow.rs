@@ -87,8 +87,10 @@ impl Workflow for Bench {
             return Ok(());
         }
         cx.complete();
-        let (worker, _) = cx.instance().keys[0].split_once(':').unwrap();
-        Ok(cx.get::<Finishes>()?.0[worker.parse::<usize>()?].send(()).await?)
+        let (Ok(Finishes(workers)), Some((worker, _))) = (cx.get(), cx.instance().keys[0].split_once(':')) else {
+            return Ok(());
+        };
+        Ok(workers[worker.parse::<usize>()?].send(()).await?)
     }
 
     async fn on_cancel(&mut self, cx: &mut Context) -> Step {

@@ -9,7 +9,7 @@ use wfms::{
 };
 
 use crate::{
-    data::{Data, Entry, Queued, between},
+    data::{Data, Entry, Kept, Queued, between},
     file::JsonStore,
     filter::matches,
 };
@@ -74,7 +74,9 @@ impl Control for JsonStore {
             let (now, mut wakes) = (data.now, Vec::new());
             for (at, instance) in to_wake(data, service).into_iter().take(limit).filter(|(at, _)| *at <= now) {
                 let entry = data.entry(instance)?;
-                (entry.wake_at, entry.wakes) = (Some(now + doubling_backoff(entry.wakes)), entry.wakes + 1);
+                let timer = entry.progress.due_at(&entry.instance).filter(|due| *due > now);
+                (entry.wake_at, entry.wakes) =
+                    (timer.into_iter().chain([now + doubling_backoff(entry.wakes)]).min(), entry.wakes + 1);
                 let (lock, alone) = entry.lock.as_ref().map_or((None, false), |lock| (Some(lock.id), lock.alone));
                 let suspect =
                     LockState { lock, alone, crashes: entry.crashes, ..LockState::default() }.next_run_is_suspect();
@@ -134,15 +136,29 @@ impl Control for JsonStore {
                 data.instances.values().filter(|entry| test(entry)).map(|entry| entry.instance.id).collect()
             };
             let old = those(&|it| {
-                it.instance.status.is_finished() && is_before(it.instance.updated_at, purge.finished_before)
+                let parent = it.instance.parent.and_then(|id| data.instances.get(&id));
+                parent.is_none_or(|parent| parent.instance.status.is_finished())
+                    && it.instance.status.is_finished()
+                    && is_before(it.instance.updated_at, purge.finished_before)
             });
-            let orphans = those(&|entry| entry.is_unsaved() && data.lease_left(entry).is_none());
-            old.iter().chain(&orphans).try_for_each(|&id| data.delete(id))?;
+            let orphans = those(&|entry| entry.is_unsaved && data.lease_left(entry).is_none());
+            old.iter().try_for_each(|&id| data.delete(id))?;
+            orphans.iter().try_for_each(|&id| data.abandon(id, None))?;
+            let is_old = |_: &PostId, kept: &mut Kept| {
+                kept.posted.state == PostState::Dead
+                    && kept.ended_at.is_some_and(|at| is_before(at, purge.dead_letters_before))
+            };
+            let mut messages = data.inbox.extract_if(.., is_old).count();
+            for Entry { instance, replied_at, .. } in data.instances.values_mut() {
+                let past = replied_at.iter().take_while(|at| is_before(**at, purge.message_ids_before)).count();
+                let forgotten = past.min(replied_at.len().saturating_sub(limits::REPLIES));
+                messages += instance.replies.drain(..forgotten).zip(replied_at.drain(..forgotten)).count();
+            }
             data.owners.retain(|_, owner| between(owner.expires_at, now) < Duration::from_hours(24));
             for records in data.records.values_mut() {
                 records.retain(|_, record| record.expires_at.is_none_or(|end| end > now));
             }
-            Ok((history + old.len()) as u64)
+            Ok((history + old.len() + messages) as u64)
         })
         .await
     }
@@ -164,7 +180,7 @@ fn to_wake(data: &Data, service: &Service) -> Vec<(Timestamp, InstanceId)> {
     wakes
 }
 
-fn operate(data: &mut Data, request: &Request, instance: InstanceId, scope: Scope<'_>) -> Result<Receipt> {
+pub fn operate(data: &mut Data, request: &Request, instance: InstanceId, scope: Scope<'_>) -> Result<Receipt> {
     let now = data.now;
     let entry = data.entry(instance)?;
     let existing = entry.command(now);

@@ -21,8 +21,9 @@ pub struct Data {
     pub lost_locks: BTreeMap<LockId, Fence>,
     /// A service's place here is its id.
     pub services: Vec<Service>,
-    /// The sites that have had each workflow.
-    pub workflows: BTreeMap<String, BTreeSet<String>>,
+    pub workflows: BTreeSet<(String, Service)>,
+    pub inbox: BTreeMap<PostId, Kept>,
+    pub last_post: PostId,
     pub history: Vec<HistoryEntry>,
     /// By kind and name.
     pub records: BTreeMap<String, BTreeMap<String, StoredRecord>>,
@@ -36,6 +37,14 @@ pub struct Entry {
     pub instance: Instance,
     pub progress: Progress,
     pub unstarted: bool,
+    /// Whether it goes if its lock is released: a lock request created it, and nothing has been saved since.
+    pub is_unsaved: bool,
+    /// When each of its remembered replies was given.
+    pub replied_at: Vec<Timestamp>,
+    /// The posted messages in its line. The first stays first if it is pinned.
+    pub line: BTreeSet<PostId>,
+    pub pinned: Option<PostId>,
+    pub posts_at: Option<Timestamp>,
     pub fence: Fence,
     /// Newest first.
     pub saves: Vec<[u8; 6]>,
@@ -49,6 +58,13 @@ pub struct Entry {
     pub queued: Option<Queued>,
     /// With the reason of the command that failed.
     pub error: Option<(ErrorEntry, Option<String>)>,
+}
+
+/// A posted message, with when it died or was answered.
+#[derive(Serialize, Deserialize)]
+pub struct Kept {
+    pub posted: Posted,
+    pub ended_at: Option<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,6 +94,7 @@ pub struct Queued {
 pub struct Registration {
     pub machine: String,
     pub lease: Duration,
+    pub pulls: Option<Service>,
     pub started_at: Timestamp,
     pub expires_at: Timestamp,
 }
@@ -97,9 +114,17 @@ pub fn between(from: Timestamp, to: Timestamp) -> Duration {
     (to - from).to_std().unwrap_or_default()
 }
 
+impl Kept {
+    pub fn route_anew(&mut self) {
+        let posted = &mut self.posted;
+        (posted.state, posted.failure) = (PostState::Accepted, None);
+        posted.to.instance.take_if(|_| posted.to.key.is_some());
+    }
+}
+
 impl Entry {
     pub fn summary(&self) -> Instance {
-        Instance { state: None, replies: Vec::new(), ..self.instance.clone() }
+        Instance { state: None, result: None, replies: Vec::new(), ..self.instance.clone() }
     }
 
     pub fn command(&self, now: Timestamp) -> Option<Command> {
@@ -108,16 +133,25 @@ impl Entry {
     }
 
     pub fn due_at(&self) -> Option<Timestamp> {
-        self.progress.due_at(&self.instance)
+        self.progress.due_at(&self.instance).into_iter().chain(self.posts_at).min()
     }
 
     pub fn is_wanted(&self, now: Timestamp) -> bool {
         self.waiter.is_some_and(|waiter| waiter.until > now)
     }
 
-    /// Whether a lock request created it, and nothing has been saved since.
-    pub fn is_unsaved(&self) -> bool {
-        self.unstarted && self.saves.is_empty()
+    /// Has it woken for its line, if it may handle that `from` some time.
+    pub fn plan_wake(&mut self, from: Option<Timestamp>) {
+        self.posts_at = from.filter(|_| !self.line.is_empty());
+        (self.wakes, self.wake_at) = (0, self.due_at());
+    }
+
+    pub fn reply_to(&self, message_id: Option<&String>) -> Option<Json> {
+        self.instance
+            .replies
+            .iter()
+            .find(|reply| Some(&reply.message_id) == message_id)
+            .map(|reply| reply.reply.clone())
     }
 }
 
@@ -145,14 +179,21 @@ impl Data {
         taken.map_or(Ok(()), |key| Err(Error::new(Code::KeyTaken, format!("the key {key:?} names another instance"))))
     }
 
-    pub fn insert(&mut self, instance: Instance, unstarted: bool) -> Result<()> {
+    pub fn insert(&mut self, mut instance: Instance, unstarted: bool) -> Result<()> {
         self.check_keys(&instance)?;
         if !self.services.contains(&instance.service()) {
             self.services.push(instance.service());
         }
-        self.workflows.entry(instance.workflow.clone()).or_default().insert(site_key(&instance.site));
+        self.workflows.insert((instance.workflow.clone(), instance.service()));
+        self.add_posts(instance.imported_posts())?;
+        instance.inbox.clear();
         let entry = Entry {
             wake_at: instance.due_at(None),
+            replied_at: vec![self.now; instance.replies.len()],
+            is_unsaved: unstarted,
+            line: BTreeSet::new(),
+            pinned: None,
+            posts_at: None,
             instance,
             progress: Progress::default(),
             unstarted,
@@ -170,7 +211,72 @@ impl Data {
         Ok(())
     }
 
+    pub fn add_posts(&mut self, posts: impl IntoIterator<Item = NewPost>) -> Result<Vec<PostId>> {
+        let mut ids = Vec::new();
+        for NewPost { to, kind, message, message_id, at, expires_after, awaited, parent, dead } in posts {
+            self.last_post.0 += 1;
+            let (id, at, posted_at, ended_at) =
+                (self.last_post, at.resolve(self.now)?, self.now, dead.as_ref().map(|_| self.now));
+            let waits = if at > self.now { PostState::Delayed } else { PostState::Accepted };
+            let state = if dead.is_some() { PostState::Dead } else { waits };
+            let (expires_at, failure, message, instance_status) =
+                (at.max(self.now) + expires_after, dead, Some(message), None);
+            let posted = Posted {
+                id,
+                to,
+                kind,
+                state,
+                message_id,
+                posted_at,
+                at,
+                expires_at,
+                failure,
+                instance_status,
+                parent,
+                awaited,
+                message,
+            };
+            self.inbox.insert(id, Kept { posted, ended_at });
+            ids.push(id);
+        }
+        Ok(ids)
+    }
+
+    /// Records what has become of a message.
+    pub fn settle(&mut self, id: PostId, fate: &Fate) {
+        let Some(Kept { posted, ended_at }) = self.inbox.get_mut(&id) else { return };
+        if let Some(entry) =
+            posted.to.instance.and_then(|id| self.instances.get_mut(&id)).filter(|entry| entry.line.contains(&id))
+        {
+            entry.pinned = Some(id).filter(|_| !fate.is_final());
+            entry.line.retain(|other| *other != id || !fate.is_final());
+        }
+        let Some(state) = posted.state_after(fate) else { return drop(self.inbox.remove(&id)) };
+        (posted.state, posted.failure, posted.parent, *ended_at) =
+            (state, fate.failure().cloned(), None, Some(self.now));
+        posted.message = fate.reply().cloned().or(posted.message.take());
+    }
+
+    /// Deletes an instance that never started, and has its line routed anew.
+    pub fn abandon(&mut self, id: InstanceId, rejection: Option<&Failure>) -> Result<()> {
+        for post in std::mem::take(&mut self.entry(id)?.line) {
+            self.inbox.entry(post).and_modify(Kept::route_anew);
+        }
+        self.remove(id, rejection)
+    }
+
     pub fn delete(&mut self, id: InstanceId) -> Result<()> {
+        for post in self.entry(id)?.line.clone() {
+            if let Route::End(fate, _) = self.inbox[&post].posted.route(None, None, self.now) {
+                self.settle(post, &fate);
+            }
+        }
+        self.remove(id, None)
+    }
+
+    fn remove(&mut self, id: InstanceId, rejection: Option<&Failure>) -> Result<()> {
+        let told = self.entry(id)?.instance.tell_parent_of_deletion(rejection);
+        self.add_posts(told)?;
         self.end_command(id, Outcome::Deleted)?;
         let entry = self.instances.remove(&id);
         self.lost_locks.extend(entry.and_then(|entry| Some((entry.lock?.id, entry.fence))));

@@ -29,11 +29,20 @@ pub fn matches(data: &Data, entry: &Entry, filter: &Filter) -> bool {
         && (!filter.failed || entry.error.iter().any(|(error, _)| error.gave_up))
         && (!filter.queued || entry.queued.is_some())
         && (!filter.overdue || overdue_since(data, entry).is_some())
+        && (!filter.retrying || is_retrying(entry))
+        && (filter.parent.is_none() || filter.parent == it.parent)
         && filter.conditions.iter().all(has)
 }
 
+pub fn is_retrying(entry: &Entry) -> bool {
+    entry.instance.status.is_running() && entry.progress.retrying.worst().is_some()
+}
+
 pub fn overdue_since(data: &Data, entry: &Entry) -> Option<Timestamp> {
-    entry.due_at().filter(|due| *due < data.now - Filter::OVERDUE_AFTER && data.lease_left(entry).is_none())
+    entry
+        .progress
+        .due_at(&entry.instance)
+        .filter(|due| *due < data.now - Filter::OVERDUE_AFTER && data.lease_left(entry).is_none())
 }
 
 fn passes(value: &PropertyValue, condition: &Condition) -> bool {

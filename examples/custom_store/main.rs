@@ -12,6 +12,7 @@ mod control;
 mod data;
 mod file;
 mod filter;
+mod inbox;
 mod query;
 mod store;
 

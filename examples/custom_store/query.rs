@@ -11,7 +11,8 @@ use crate::{
     control::of_service,
     data::{Data, Entry, StoredRecord},
     file::JsonStore,
-    filter::{matches, overdue_since, values},
+    filter::{is_retrying, matches, overdue_since, values},
+    inbox::unhandled,
 };
 
 /// A page of whole instances ends once it holds this much state.
@@ -26,7 +27,7 @@ impl Query for JsonStore {
     async fn instances(&self, filter: &Filter, page: PageRequest, whole: bool) -> Result<Page<Instance>> {
         self.transaction(|data| {
             let matching = data.instances.values().filter(|entry| matches(data, entry, filter));
-            let shown = matching.map(|entry| if whole { entry.instance.clone() } else { entry.summary() });
+            let shown = matching.map(|entry| if whole { exported(data, entry) } else { entry.summary() });
             let (mut page, mut bytes) = (newest_first(shown, page, Instance::cursor), 0);
             let last = page.items.iter().position(|instance| {
                 bytes += instance.state.as_ref().map_or(0, |state| state.text().len());
@@ -78,11 +79,25 @@ impl Query for JsonStore {
                 failure: entry.wake_failure.clone(),
             };
             Ok(Detail {
-                instance: Instance { state: entry.instance.state.clone().filter(|_| with_state), ..entry.summary() },
+                instance: Instance {
+                    state: entry.instance.state.clone().filter(|_| with_state),
+                    result: entry.instance.result.clone(),
+                    ..entry.summary()
+                },
                 lock,
                 command: entry.command(now),
                 error: entry.error.clone().map(|(error, _)| error),
                 wake: entry.due_at().zip(entry.wake_at).map(wake),
+                waiting_messages: entry.line.len() as u64,
+                running_children: data
+                    .instances
+                    .values()
+                    .filter(|it| it.instance.parent == Some(id) && !it.instance.status.is_finished())
+                    .count() as u64,
+                retries: entry.progress.retrying.worst().map_or(0, |(count, _)| count),
+                pulled: data.owners.values().any(|it| {
+                    it.expires_at > now && it.pulls.iter().any(|pulled| pulled.is_same(&entry.instance.service()))
+                }),
                 now,
             })
         })
@@ -124,6 +139,7 @@ impl Query for JsonStore {
                 started_at: owner.started_at,
                 expires_at: owner.expires_at,
                 live: owner.expires_at > data.now,
+                pulls: owner.pulls.clone(),
                 locks: data.instances.values().filter(|entry| entry.lock.iter().any(|lock| lock.owner == id)).count()
                     as u64,
             });
@@ -132,6 +148,7 @@ impl Query for JsonStore {
                 hosts: hosts.filter(|host| host.live || host.locks > 0).collect(),
                 services: data.services.iter().filter_map(|service| load(data, service)).collect(),
                 errors: data.instances.values().filter(|entry| entry.error.is_some()).count() as u64,
+                inbox: inbox_load(data),
                 takeovers: data.takeovers,
             })
         })
@@ -177,6 +194,31 @@ fn load(data: &Data, service: &Service) -> Option<ServiceLoad> {
         pending: count(CommandState::Pending),
         oldest_queued_at: commands.iter().map(|command| command.queued_at).min(),
         overdue: overdue.len() as u64,
+        faulted: of_service(data, service).filter(|entry| entry.instance.status == Status::Faulted).count() as u64,
+        retrying: of_service(data, service).filter(|entry| is_retrying(entry)).count() as u64,
         oldest_due_at: overdue.into_iter().min(),
     })
+}
+
+fn exported(data: &Data, entry: &Entry) -> Instance {
+    let mut posts: Vec<_> =
+        unhandled(data, Some(entry.instance.id)).filter(|posted| posted.kind != PostKind::Spawn).collect();
+    posts.sort_by_key(|posted| Some(posted.id) != entry.pinned);
+    Instance { inbox: posts.into_iter().map(Into::into).collect(), ..entry.instance.clone() }
+}
+
+fn inbox_load(data: &Data) -> InboxLoad {
+    let mut load = InboxLoad::default();
+    for posted in unhandled(data, None) {
+        match posted.state {
+            PostState::Dead => load.dead += 1,
+            PostState::Delayed => load.delayed += 1,
+            _ => load.waiting += 1,
+        }
+        let may_run = posted.state.is_in_line() && posted.instance_status.is_some_and(Status::is_running);
+        if may_run || posted.state == PostState::Accepted {
+            load.oldest_at = load.oldest_at.into_iter().chain([posted.at.max(posted.posted_at)]).min();
+        }
+    }
+    load
 }

@@ -1,6 +1,6 @@
 //! Leases, locks and saves.
 
-use std::time::Instant;
+use std::{collections::BTreeSet, time::Instant};
 
 use wfms::{
     model::*,
@@ -16,11 +16,20 @@ use crate::{
 impl Store for JsonStore {
     async fn register_owner(&self, owner: &Owner) -> Result<()> {
         owner.check()?;
-        let Owner { id, machine, lease } = owner;
+        let Owner { id, machine, lease, serves } = owner;
         self.transaction(|data| {
             let started_at = data.owners.get(id).map_or(data.now, |owner| owner.started_at);
-            let owner =
-                Registration { machine: machine.clone(), lease: *lease, started_at, expires_at: data.now + *lease };
+            if let Some(Serves { service, workflows, .. }) = serves {
+                data.workflows.extend(workflows.iter().map(|name| (name.clone(), service.clone())));
+            }
+            let pulls = serves.as_ref().filter(|serves| serves.pulls).map(|serves| serves.service.clone());
+            let owner = Registration {
+                pulls,
+                machine: machine.clone(),
+                lease: *lease,
+                started_at,
+                expires_at: data.now + *lease,
+            };
             data.owners.insert(*id, owner);
             Ok(())
         })
@@ -29,7 +38,7 @@ impl Store for JsonStore {
 
     async fn renew(&self, owner: OwnerId, named: &[LockId]) -> Result<Renewal> {
         self.transaction(|data| {
-            let (now, registration) = (data.now, data.owners.get_mut(&owner).ok_or_else(|| unknown(owner))?);
+            let (now, registration) = (data.now, data.owners.get_mut(&owner).ok_or_else(|| Error::no_owner(owner))?);
             registration.expires_at = now + registration.lease;
             let a_lease_ago = now - registration.lease;
             release(data, |lock| lock.owner == owner && lock.taken_at < a_lease_ago && !named.contains(&lock.id))?;
@@ -37,7 +46,10 @@ impl Store for JsonStore {
             for &lock in named {
                 match under(data, lock).filter(|entry| entry.lock.as_ref().is_some_and(|lock| lock.owner == owner)) {
                     None => renewal.lost.push(lock),
-                    Some(entry) => renewal.wanted.extend(entry.is_wanted(now).then_some(lock)),
+                    Some(entry) => {
+                        let has_post = entry.posts_at.is_some_and(|at| at <= now);
+                        renewal.wanted.extend((has_post || entry.is_wanted(now)).then_some(lock))
+                    }
                 }
             }
             Ok(renewal)
@@ -62,11 +74,13 @@ impl Store for JsonStore {
     async fn find(&self, instance: InstanceId, purpose: &Purpose) -> Result<Found> {
         self.transaction(|data| {
             let Some(entry) = data.instances.get(&instance) else { return Ok(Found::default()) };
-            let is_for =
-                |reply: &&Reply| matches!(purpose, Purpose::Message { id: Some(id) } if *id == reply.message_id);
+            let first = entry.pinned.or(entry.line.first().copied()).filter(|_| *purpose == Purpose::Run);
+            let first = first.map(|id| &data.inbox[&id].posted);
+            let sent_id = if let Purpose::Message { id } = purpose { id.as_ref() } else { None };
             Ok(Found {
                 command: entry.command(data.now).filter(|_| *purpose == Purpose::Control),
-                reply: entry.instance.replies.iter().find(is_for).map(|reply| reply.reply.clone()),
+                post: first.and_then(|posted| Some((posted.incoming(), posted.message.clone()?))),
+                reply: entry.reply_to(first.map_or(sent_id, |posted| posted.message_id.as_ref())),
             })
         })
         .await
@@ -79,7 +93,8 @@ impl Store for JsonStore {
                 if entry.queued.as_ref().is_none_or(|queued| queued.command.id != cancel) {
                     return Ok(false);
                 }
-                (entry.progress.canceling, entry.wake_at) = (Some(cancel), None);
+                entry.progress.canceling = Some(cancel);
+                entry.plan_wake(None);
             }
             entry.lock.iter_mut().for_each(|lock| lock.trigger = Some(trigger.clone()));
             Ok(true)
@@ -116,10 +131,6 @@ impl Store for JsonStore {
     }
 }
 
-fn unknown(owner: OwnerId) -> Error {
-    Error::new(Code::NotFound, format!("owner {owner} is not registered"))
-}
-
 fn under(data: &mut Data, lock: LockId) -> Option<&mut Entry> {
     data.instances.values_mut().find(|entry| entry.lock.as_ref().is_some_and(|held| held.id == lock))
 }
@@ -133,6 +144,8 @@ fn held(entry: &Entry, clock: Clock) -> Option<Held> {
         instance: entry.summary(),
         progress: entry.progress.clone(),
         crashes: entry.crashes,
+        waiting_posts: entry.line.len() as u64,
+        message: None,
         trigger: trigger.clone(),
         version: *version,
         found: None,
@@ -144,9 +157,9 @@ fn release(data: &mut Data, which: impl Fn(&Lock) -> bool) -> Result<()> {
     let mut unsaved = Vec::new();
     for entry in data.instances.values_mut().filter(|entry| entry.lock.as_ref().is_some_and(&which)) {
         entry.lock = None;
-        unsaved.extend(entry.is_unsaved().then_some(entry.instance.id));
+        unsaved.extend(entry.is_unsaved.then_some(entry.instance.id));
     }
-    unsaved.into_iter().try_for_each(|id| data.delete(id))
+    unsaved.into_iter().try_for_each(|id| data.abandon(id, None))
 }
 
 /// The instance that is asked for, which is created if need be.
@@ -155,8 +168,9 @@ fn resolve(data: &mut Data, request: &LockRequest) -> Result<InstanceId> {
     let found = match &request.target {
         Target::Id(id) => data.instances.contains_key(id).then_some(*id),
         Target::Key { workflow, key } => {
-            let sites = data.workflows.get(workflow).into_iter().flatten();
+            let sites: BTreeSet<_> = data.services.iter().map(|service| site_key(&service.site)).collect();
             let mut found = sites
+                .iter()
                 .filter(|known| site.as_ref().is_none_or(|site| site == *known))
                 .filter_map(|site| data.named(site, workflow, key));
             match (found.next(), found.next()) {
@@ -177,7 +191,7 @@ fn resolve(data: &mut Data, request: &LockRequest) -> Result<InstanceId> {
 }
 
 fn lock(data: &mut Data, request: &LockRequest, asked: Instant) -> Result<Attempt> {
-    let (now, taker) = (data.now, data.owners.get(&request.owner).ok_or_else(|| unknown(request.owner))?);
+    let (now, taker) = (data.now, data.owners.get(&request.owner).ok_or_else(|| Error::no_owner(request.owner))?);
     if taker.expires_at <= now {
         return Err(Error::new(Code::LockLost, format!("the lease of owner {} has run out", request.owner)));
     }
@@ -236,20 +250,31 @@ fn write(data: &mut Data, save: &Save, asked: Instant) -> Result<Option<Saved>> 
         return Ok(None);
     }
     data.check_keys(&save.instance)?;
+    save.handles.iter().for_each(|(post, fate)| data.settle(post.id, fate));
+    let (fence, clock) = (Fence(save.fence.0 + 1), Clock::new(now, asked));
+    if save.abandons {
+        data.abandon(id, save.handles.as_ref().and_then(|(_, fate)| fate.failure()))?;
+        return Ok(Some(Saved { fence, wanted: false, waiting_posts: 0, clock }));
+    }
+    data.add_posts(save.posts.clone())?;
     let entry = data.entry(id)?;
     let mut replies = std::mem::take(&mut entry.instance.replies);
     replies.extend(save.reply.clone());
-    replies.drain(..replies.len().saturating_sub(limits::REPLIES));
-    let state = save.instance.state.clone().or(entry.instance.state.take());
-    entry.instance = Instance { state, replies, updated_at: now, ..save.instance.clone() };
+    entry.replied_at.resize(replies.len(), now);
+    let (state, result) = (
+        save.instance.state.clone().or(entry.instance.state.take()),
+        save.instance.result.clone().or(entry.instance.result.take()),
+    );
+    let on_parent_end = entry.instance.on_parent_end;
+    entry.instance = Instance { state, result, replies, on_parent_end, updated_at: now, ..save.instance.clone() };
     (entry.progress, entry.unstarted) = (save.progress.clone(), save.unstarted);
-    (entry.fence, entry.crashes) = (Fence(save.fence.0 + 1), 0);
+    (entry.fence, entry.crashes, entry.is_unsaved) = (fence, 0, false);
     entry.saves.insert(0, save.id.0);
     entry.saves.truncate(RecentSaves::KEPT);
-    (entry.wakes, entry.wake_at) = (0, save.due_at());
+    entry.plan_wake(save.posts_from());
     entry.wake_failure = save.progress.retrying.worst().map(|(_, failure)| failure.clone());
     entry.lock = entry.lock.take().filter(|_| save.keep_lock).map(|lock| Lock { trigger: None, ..lock });
-    let saved = Saved { fence: entry.fence, wanted: entry.is_wanted(now), clock: Clock::new(now, asked) };
+    let saved = Saved { fence, wanted: entry.is_wanted(now), waiting_posts: entry.line.len() as u64, clock };
 
     if let Some(applied) = save.applies {
         entry.error.take_if(|(error, _)| error.command == applied);

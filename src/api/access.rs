@@ -24,6 +24,8 @@ pub(super) enum Access {
     Operate,
     /// Runs instances.
     Host,
+    /// Posts messages, or awaits results.
+    Send,
 }
 
 impl Access {
@@ -32,6 +34,7 @@ impl Access {
             Self::Read | Self::Monitor => &[Role::Viewer, Role::Operator],
             Self::Operate => &[Role::Operator],
             Self::Host => &[Role::Host],
+            Self::Send => &[Role::Client, Role::Host, Role::Operator],
         }
     }
 

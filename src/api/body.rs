@@ -8,6 +8,7 @@ use axum::{
 };
 use http_body_util::BodyExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
 use tokio::{
     sync::OwnedSemaphorePermit,
     time::{Instant, timeout_at},
@@ -100,8 +101,43 @@ impl<T: DeserializeOwned> FromRequest<Shared> for Sent<T> {
 
     async fn from_request(request: Request, shared: &Shared) -> Answer<Self> {
         let buffer = Buffer::read(shared, request.into_body(), BODY_BYTES).await?;
-        Ok(Self(parse(json_in(&buffer.bytes)?, FIELD_BYTES)?, buffer))
+        Ok(Self(parse_item(&buffer.bytes)?, buffer))
     }
+}
+
+/// A request that is one JSON object, or an array of them.
+pub(super) struct SentList {
+    buffer: Buffer,
+}
+
+impl FromRequest<Shared> for SentList {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, shared: &Shared) -> Answer<Self> {
+        Ok(Self { buffer: Buffer::read(shared, request.into_body(), BODY_BYTES).await? })
+    }
+}
+
+impl SentList {
+    pub(super) fn is_array(&self) -> bool {
+        without_mark(&self.buffer.bytes).trim_ascii_start().starts_with(b"[")
+    }
+
+    /// The text of each object, for [`parse_item`].
+    pub(super) fn items(&self) -> Answer<Vec<&[u8]>> {
+        #[derive(Deserialize)]
+        struct Items<'a>(#[serde(borrow, deserialize_with = "limits::few_enough")] Vec<&'a RawValue>);
+
+        if !self.is_array() {
+            return Ok(vec![&self.buffer.bytes]);
+        }
+        let Items(items) = read(without_mark(&self.buffer.bytes))?;
+        Ok(items.into_iter().map(|item| item.get().as_bytes()).collect())
+    }
+}
+
+pub(super) fn parse_item<T: DeserializeOwned>(item: &[u8]) -> Answer<T> {
+    parse(json_in(item)?, FIELD_BYTES)
 }
 
 /// An instance to import, which may be as large as any export.
@@ -139,8 +175,12 @@ pub(super) fn reply(shared: &Shared, value: &impl Serialize) -> Answer {
     Ok(([(header::CONTENT_TYPE, "application/json")], Bytes::from_owner(buffer)).into_response())
 }
 
+fn without_mark(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
 fn json_in(bytes: &[u8]) -> Answer<&[u8]> {
-    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let json = without_mark(bytes);
     // serde would also fill a struct from an array.
     if !json.trim_ascii_start().starts_with(b"{") {
         return Err(Error::invalid("the body must be a JSON object, in UTF-8").into());

@@ -6,7 +6,7 @@ use crate::model::limits::{NESTING, STATE_BYTES};
 
 /// Open connections.
 pub const CONNECTIONS: usize = 1024;
-/// Lock requests that may wait. Half the connections stay free for the saves that they wait for.
+/// Requests that may wait: for a lock, for work, for a reply or for a result. Half the connections stay free for the saves that they wait for.
 pub const WAITERS: usize = CONNECTIONS / 2;
 /// A request's line and headers.
 pub const HEADER_BYTES: usize = 64 << 10;
@@ -24,9 +24,11 @@ pub const BODY_NESTING: usize = NESTING + 3;
 pub const SILENCE: Duration = Duration::from_secs(10);
 /// How long a whole body may take to arrive.
 pub const BODY_TIME: Duration = Duration::from_secs(60);
-/// The longest `lock_wait` that a request may ask for.
+/// The longest `lock_wait` or `wait` that a request may ask for.
 pub const LOCK_WAIT: Duration = Duration::from_secs(600);
 /// Items in a page.
 pub const PAGE_ITEMS: usize = 1000;
 /// Groups in a count.
 pub const GROUPS: usize = 10_000;
+/// Steps that one pull may ask for.
+pub const PULLED_STEPS: usize = 1000;

@@ -11,6 +11,7 @@ mod routes;
 mod server;
 mod shared;
 pub mod tokens;
+mod waiting;
 
 use axum::{
     Router,

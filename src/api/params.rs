@@ -16,7 +16,10 @@ use utoipa::{
 
 use super::limits::PAGE_ITEMS;
 use crate::{
-    model::{Error, Filter, PageRequest, Result, limits::quoted},
+    model::{
+        Error, Filter, PageRequest, Result,
+        limits::{check_name, quoted},
+    },
     provider::Providers,
     suggest::did_you_mean,
 };
@@ -66,6 +69,11 @@ impl Params {
     pub(super) fn take_all(&mut self, name: &'static str) -> Vec<String> {
         self.known.push(name);
         self.left.extract_if(.., |(given, _)| given == name).map(|(_, value)| value).collect()
+    }
+
+    /// A name, which may not be empty.
+    pub(super) fn text(&mut self, name: &'static str) -> Result<Option<String>> {
+        self.take(name, |text| check_name("it", text).map(|()| text.to_owned()))
     }
 
     pub(super) fn flag(&mut self, name: &'static str) -> Result<Option<bool>> {

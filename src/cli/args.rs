@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use super::{
-    act::ActArgs, bulk::BulkCommand, examples::examples, filter::FilterArgs, import, list, paging::Amount, show,
-    token::TokenCommand,
+    act::ActArgs, bulk::BulkCommand, examples::examples, filter::FilterArgs, import, inbox, list, paging::Amount, post,
+    result, schedule::ScheduleCommand, show, token::TokenCommand,
 };
 use crate::{model::InstanceId, provider::Open};
 
@@ -84,6 +84,21 @@ pub(super) enum StoreCommand {
     /// Show one instance and what it is waiting for
     #[command(after_help = examples!("wfms show 01941f29-7c00-7a3e-8d52-6b1f0c9e4a77 --state"))]
     Show(show::ShowArgs),
+    /// Hand the store a message, which its instance handles as soon as it can
+    #[command(after_help = examples!(
+        r#"wfms post order order:1042 '{"type": "pay"}' --id evt_81 --wait"#,
+        "wfms post - < messages.jsonl",
+    ))]
+    Post(post::PostArgs),
+    /// List, retry or discard posted messages that wait, and dead letters
+    #[command(after_help = examples!("wfms inbox --dead", "wfms inbox retry --workflow order"))]
+    Inbox(inbox::InboxArgs),
+    /// Print what an instance finished with
+    #[command(after_help = examples!("wfms result order order:1042 --wait"))]
+    Result(result::ResultArgs),
+    /// Post a message at the ticks of a cron expression
+    #[command(subcommand, after_help = examples!("wfms schedule create nightly --cron '0 3 * * *' --workflow report"))]
+    Schedule(ScheduleCommand),
     /// Stop instances from running until they are resumed
     #[command(after_help = examples!(
         "wfms suspend 01941f29-7c00-7a3e-8d52-6b1f0c9e4a77 --reason 'fraud check' --wait",

@@ -65,6 +65,12 @@ pub(super) struct FilterArgs {
     /// Its timer or unfinished work is overdue
     #[arg(long)]
     overdue: bool,
+    /// One of its steps has asked to be tried again, and has not succeeded since
+    #[arg(long)]
+    retrying: bool,
+    /// It is a child of this instance
+    #[arg(long, value_name = "ID")]
+    parent: Option<String>,
 }
 
 impl FilterArgs {
@@ -88,6 +94,8 @@ impl FilterArgs {
             ("failed", switch(self.failed)),
             ("queued", switch(self.queued)),
             ("overdue", switch(self.overdue)),
+            ("retrying", switch(self.retrying)),
+            ("parent", self.parent),
         ];
         let single = single.into_iter().filter_map(|(name, value)| Some((name, value?)));
         let statuses = self.status.into_iter().map(|status| ("status", status));

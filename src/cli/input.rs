@@ -56,6 +56,11 @@ impl Lines {
         }
     }
 
+    /// Whether reading on would get something without waiting for the source.
+    pub fn has_more_at_hand(&self) -> bool {
+        !self.reader.buffer().is_empty()
+    }
+
     /// Gives back the memory of a long line.
     pub fn release(&mut self) {
         self.buffer.clear();

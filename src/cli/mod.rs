@@ -11,11 +11,15 @@ mod exit;
 mod export;
 mod filter;
 mod import;
+mod inbox;
 mod input;
 mod list;
 mod output;
 mod paging;
+mod post;
 mod records;
+mod result;
+mod schedule;
 mod session;
 mod show;
 mod status;
@@ -86,6 +90,10 @@ async fn on_store(command: StoreCommand, session: &Session) -> Result<ExitCode> 
         StoreCommand::List(args) => list::list(args, session).await,
         StoreCommand::Count(args) => list::count(args, session).await,
         StoreCommand::Show(args) => show::run(args, session).await,
+        StoreCommand::Post(args) => post::run(args, session).await,
+        StoreCommand::Inbox(args) => inbox::run(args, session).await,
+        StoreCommand::Result(args) => result::run(args, session).await,
+        StoreCommand::Schedule(command) => schedule::run(command, session).await,
         StoreCommand::Suspend(args) => act::run(Action::Suspend.into(), false, args, session).await,
         StoreCommand::Resume(args) => act::run(Action::Resume.into(), false, args, session).await,
         StoreCommand::Cancel(args) => act::run(Action::Cancel.into(), false, args, session).await,

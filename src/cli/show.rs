@@ -39,6 +39,7 @@ fn fields(shown: &Explained, session: &Session) -> Vec<(&'static str, Cell)> {
         ("Fault", fault.unwrap_or_default()),
         ("Workflow", format!("{}, version {}", instance.workflow, instance.version).into()),
         ("Service", instance.service().into()),
+        ("Parent", Cell::optional(instance.parent)),
         ("Keys", instance.keys.join(", ").into()),
         ("Waiting for", instance.waiting_for.join(", ").into()),
     ];
@@ -55,6 +56,7 @@ fn fields(shown: &Explained, session: &Session) -> Vec<(&'static str, Cell)> {
         ("Command", Cell::optional(command.as_ref().map(|command| describe_command(command, session)))),
         ("Error", Cell::optional(error.as_ref().map(|error| describe_error(error, session)))),
     ]);
+    fields.extend(titled("Result", instance.result.iter().flat_map(|result| result.text().lines()).map(str::to_owned)));
     fields.extend(titled(
         "State",
         instance.state.iter().flat_map(|state| state.text().lines()).map(|line| line.replace('\t', "  ")),

@@ -38,7 +38,7 @@ fn print(status: &FarmStatus, session: &Session) -> Result<()> {
         farm.daemons.iter().map(|daemon| daemon_row(daemon, session)).collect(),
     )?;
     section(
-        &[Text("HOST"), Whole("LEASE"), Whole("STARTED"), Number("LOCKS")],
+        &[Text("HOST"), Whole("LEASE"), Whole("STARTED"), Number("LOCKS"), Text("PULLS")],
         farm.hosts.iter().map(|host| host_row(host, session)).collect(),
     )?;
     section(
@@ -55,6 +55,7 @@ fn summary(status: &FarmStatus) -> Vec<(&'static str, Cell)> {
         _ => Cell::notable(format!("{} (see `wfms {hint}`)", counted(count, noun))),
     };
     let daemons = match farm.daemons.len() {
+        0 if farm.hosts.iter().any(|host| host.live && host.pulls.is_some()) => "none".into(),
         0 => Cell::bad("none; commands and timers wait until `wfms serve` runs"),
         running => running.into(),
     };
@@ -63,6 +64,9 @@ fn summary(status: &FarmStatus) -> Vec<(&'static str, Cell)> {
         ("Daemons", daemons),
         ("Hosts", farm.hosts.iter().filter(|host| host.live).count().into()),
         ("Queue", format!("{}{}", counted(status.queue_depth, "command"), age.unwrap_or_default()).into()),
+        ("Inbox", counted(farm.inbox.waiting + farm.inbox.delayed, "message").into()),
+        ("Dead letters", alarm(farm.inbox.dead, "message", "inbox --dead")),
+        ("Retrying", alarm(farm.services.iter().map(|load| load.retrying).sum(), "instance", "list --retrying")),
         ("Errors", alarm(farm.errors, "command", "errors")),
         ("Overdue", alarm(status.overdue_timers, "instance", "list --overdue")),
     ];
@@ -82,7 +86,13 @@ fn daemon_row(daemon: &DaemonInfo, session: &Session) -> Vec<Cell> {
 
 fn host_row(host: &HostInfo, session: &Session) -> Vec<Cell> {
     let lease = if host.live { Cell::good("live") } else { Cell::bad("expired") };
-    vec![host.machine.as_str().into(), lease, session.time(host.started_at), host.locks.into()]
+    vec![
+        host.machine.as_str().into(),
+        lease,
+        session.time(host.started_at),
+        host.locks.into(),
+        Cell::optional(host.pulls.as_ref()),
+    ]
 }
 
 fn service_row(load: &ServiceLoad, session: &Session) -> Vec<Cell> {

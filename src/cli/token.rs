@@ -27,7 +27,7 @@ pub(super) enum TokenCommand {
     Create {
         /// The name under which its holder appears in the history
         name: String,
-        /// viewer (reads all but state), operator (also state and control) or host (locks and saves)
+        /// viewer (reads all but state), operator (also state and control), host (runs steps) or client (posts, awaits results)
         #[arg(long, value_parser = |role: &str| Role::try_from(role.to_owned()))]
         role: Role,
     },

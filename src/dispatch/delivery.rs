@@ -24,6 +24,7 @@ pub(crate) enum Health {
     /// A host answered, if only with a refusal.
     Up,
     /// There was no connection, or a gateway had no host to pass the call to.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Down,
     /// The call ran out of time, which one slow instance is enough for.
     Unknown,
@@ -39,6 +40,7 @@ pub(crate) struct Delivered {
 }
 
 /// Something to measure.
+#[cfg_attr(not(feature = "cli"), expect(dead_code))]
 pub(crate) enum Event {
     /// A command's attempt ended in this way, according to the store.
     Attempt(&'static str),
@@ -58,6 +60,11 @@ pub(crate) trait Delivery: Send + Sync {
 
     /// Asks whether a service that is down has come back.
     async fn probe(&self) -> Health;
+
+    /// How many more wakes the hosts have room for, if that is known. Commands are delivered regardless.
+    fn room(&self) -> usize {
+        usize::MAX
+    }
 
     fn observe(&self, _event: Event) {}
 }

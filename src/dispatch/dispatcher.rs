@@ -17,6 +17,7 @@ use super::{
     delivery::Routes,
     hints::{Hints, Known},
     lane::Line,
+    posting,
     reporter::{self, Outcome, Reporter},
     shared::{Setup, Shared},
 };
@@ -50,6 +51,7 @@ impl<R: Routes> Dispatcher<R> {
     }
 
     /// Follows the services that are down. It closes when the dispatcher has ended.
+    #[cfg(feature = "cli")]
     pub(crate) fn down(&self) -> watch::Receiver<BTreeSet<Service>> {
         self.shared.down.subscribe()
     }
@@ -60,7 +62,13 @@ impl<R: Routes> Dispatcher<R> {
         let reporter = Reporter { shared: self.shared.clone(), not_applied: Default::default() };
         let dispatching = async {
             let finding = async {
-                tokio::join!(self.listen(&outcomes), self.poll_services(&outcomes), self.poll_wakes(&outcomes))
+                tokio::join!(
+                    self.listen(&outcomes),
+                    self.poll_services(&outcomes),
+                    self.poll_wakes(&outcomes),
+                    posting::route(&self.shared),
+                    posting::fire_schedules(&self.shared)
+                )
             };
             self.shared.setup.stop.run_until_cancelled(finding).await;
             drop(outcomes);
@@ -82,7 +90,14 @@ impl<R: Routes> Dispatcher<R> {
                 Ok(Signal::Due(id, millis)) => {
                     tell(id, &|known| known.expect_wakes(Instant::now() + Duration::from_millis(millis)))
                 }
-                Ok(_) | Err(RecvError::Lagged(_)) => false,
+                Ok(Signal::Posted) => {
+                    self.shared.posted.notify_one();
+                    true
+                }
+                Ok(_) | Err(RecvError::Lagged(_)) => {
+                    self.shared.posted.notify_one();
+                    false
+                }
                 Err(RecvError::Closed) => return,
             };
             if !is_told {

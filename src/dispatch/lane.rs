@@ -21,6 +21,8 @@ use crate::model::{ClaimRequest, InstanceId, Service};
 
 /// How long a delivery counts as fresh: see [`Shared::fresh_calls`].
 const FRESH: Duration = Duration::from_millis(10);
+/// How soon a full host is asked again whether it has room.
+const NO_ROOM: Duration = Duration::from_millis(2);
 /// More suspects than this are left to the store, which hands them out again.
 const WAITING_SUSPECTS: usize = 1000;
 
@@ -178,11 +180,17 @@ impl Lane<'_> {
         }
         let probe_at = self.probe_at.filter(|_| is_down);
         while self.claims.len() < CLAIMS_AT_ONCE {
+            let room = delivery.room();
             let wanted_at = |kind| match kind {
+                Kind::Wakes if room == 0 => known.wakes_at.map(|at| at.max(now + NO_ROOM)),
                 Kind::Commands => known.cursor.ready_at(now),
                 Kind::Wakes => known.wakes_at.filter(|_| !is_down),
             };
             let (kind, limit) = match self.slots.next(wanted_at, now) {
+                Next::Claim(Kind::Wakes, free) => {
+                    self.slots.release(Kind::Wakes, free.saturating_sub(room));
+                    (Kind::Wakes, free.min(room))
+                }
                 Next::Claim(kind, limit) => (kind, limit),
                 Next::Wait(until) => return until.into_iter().chain(probe_at).min(),
             };

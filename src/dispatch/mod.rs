@@ -2,7 +2,7 @@
 //!
 //! The [`Dispatcher`] learns from signals and polls which services have work. Each such service has a lane, a task that
 //! claims as many jobs as it has room for and hands them to the service's [`Delivery`]. One reporter writes what came
-//! of them to the store.
+//! of them to the store. Beside that, `posting` has posted messages routed and schedules fired.
 
 mod breaker;
 mod cursor;
@@ -10,12 +10,15 @@ mod delivery;
 mod dispatcher;
 mod hints;
 mod lane;
+mod posting;
 mod reporter;
 mod shared;
 mod slots;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::delivery::Event;
 pub(crate) use self::{
-    delivery::{Delivered, Delivery, Event, Health, Job, NOT_APPLIED, Routes},
+    delivery::{Delivered, Delivery, Health, Job, NOT_APPLIED, Routes},
     dispatcher::Dispatcher,
     shared::Setup,
 };

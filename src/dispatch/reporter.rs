@@ -39,6 +39,12 @@ pub(super) struct Origin {
     pub(super) delivery: Arc<dyn Delivery>,
 }
 
+impl From<&DispatchSettings> for RetrySchedule {
+    fn from(settings: &DispatchSettings) -> Self {
+        Self { max_attempts: settings.max_attempts, first_delay: settings.retry_delay }
+    }
+}
+
 impl Outcome {
     /// `delivered` is `None` for a job that the drain cut short.
     pub(super) fn of(
@@ -49,7 +55,7 @@ impl Outcome {
     ) -> Option<Self> {
         match job {
             Job::Command(claim) => {
-                let schedule = RetrySchedule { max_attempts: settings.max_attempts, first_delay: settings.retry_delay };
+                let schedule = RetrySchedule::from(settings);
                 let verdict = delivered.map_or(Verdict::GiveBack, |it| schedule.verdict(claim.attempt, it.failure));
                 Some(Self::Command(claim.report(verdict), origin))
             }

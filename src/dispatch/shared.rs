@@ -32,6 +32,8 @@ pub(super) struct Shared {
     pub(super) fresh_calls: Arc<Semaphore>,
     /// Tells the dispatcher that a lane has woken all that was due, and does not know what comes next.
     pub(super) look_ahead: Notify,
+    /// There may be posts to route.
+    pub(super) posted: Notify,
     pub(super) down: watch::Sender<BTreeSet<Service>>,
 }
 
@@ -41,6 +43,7 @@ impl Shared {
             claims: Semaphore::new(CLAIMS_AT_ONCE),
             fresh_calls: Arc::new(Semaphore::new(setup.settings.concurrency.max(FRESH_CALLS))),
             look_ahead: Notify::new(),
+            posted: Notify::new(),
             down: watch::Sender::default(),
             setup,
         })

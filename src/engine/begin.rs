@@ -7,16 +7,18 @@ use tokio::sync::broadcast::{self, error::RecvError};
 use super::{commit::save_twice, holder::Holder, wait_policy::WaitPolicy};
 use crate::{
     model::{
-        Attempt, Busy, Code, Decision, Error, Held, InstanceId, Json, LockRequest, Purpose, Result, Signal, Topic,
-        Trigger, Waiting, limits::quoted,
+        Attempt, Busy, Code, Decision, Error, Found, Held, InstanceId, Json, LockRequest, Purpose, Result, Signal,
+        Topic, Trigger, Waiting, limits::quoted,
     },
-    provider::Store,
+    provider::{Providers, Store},
 };
 
 /// While a lock is kept for another waiter, no place can be marked, so no release would be announced.
 const WHILE_KEPT: Duration = Duration::from_millis(20);
 /// Added to a waiter's interval, so that its place is still kept when its next attempt arrives.
 const ARRIVAL: Duration = Duration::from_millis(250);
+
+const SKIPS_AT_ONCE: i64 = 256;
 
 /// What a host expects of the instance that it asks for.
 pub(crate) struct Taker<'a> {
@@ -25,6 +27,8 @@ pub(crate) struct Taker<'a> {
     pub(crate) workflow: Option<&'a str>,
     /// Whether its message may be an instance's first.
     pub(crate) starts: bool,
+    /// Whether it handles posted messages. One that has not said so is never given one.
+    pub(crate) takes_posts: bool,
     /// The newest state that it can read of a workflow, if it has that workflow.
     pub(crate) version_of: &'a (dyn Fn(&str) -> Option<u32> + Sync),
 }
@@ -47,20 +51,25 @@ pub(crate) enum Begun {
 /// After `unavailable` the lock may have been granted: ask again with the same request, or leave it unnamed in
 /// renewals so that the store frees it.
 pub(crate) async fn begin(
-    store: &dyn Store,
+    providers: &Providers,
     request: &LockRequest,
     wait_policy: WaitPolicy,
     taker: &Taker<'_>,
 ) -> Result<Begun> {
-    let purpose = &request.purpose;
-    let held = match lock(store, request, wait_policy.for_purpose(purpose), taker.holder).await? {
+    let (store, purpose) = (&*providers.store, &request.purpose);
+    let mut held = match lock(store, request, wait_policy.for_purpose(purpose), taker.holder).await? {
         Attempt::Taken(held) => held,
         Attempt::Busy(busy) if is_needless(purpose, &busy) => return Ok(Begun::Nothing),
         Attempt::Busy(busy) => return Ok(Begun::Busy(busy)),
     };
     match held.trigger.clone() {
         // Deciding again could give another trigger, say a timer that has fallen due since, while the host runs the first.
-        Some(trigger) if !matches!(trigger, Trigger::Message(_)) => Ok(Begun::Step(held, trigger)),
+        Some(trigger) if !matches!(trigger, Trigger::Message(_)) => {
+            if let Trigger::Posted(post) = &trigger {
+                held.message = providers.inbox.posted(post.id).await?.and_then(|posted| posted.message);
+            }
+            Ok(Begun::Step(held, trigger))
+        }
         _ => begin_next(store, held, purpose, taker).await,
     }
 }
@@ -72,16 +81,18 @@ pub(crate) async fn begin_next(
     purpose: &Purpose,
     taker: &Taker<'_>,
 ) -> Result<Begun> {
-    let known = held.found.take();
-    let found = async {
-        check_expected(&held, purpose, taker)?;
-        match known {
-            Some(found) => Ok(found),
-            None => store.find(held.instance.id, purpose).await,
+    let mut decision = decide(store, &mut held, purpose, taker).await;
+    while let Decision::Skip(save) = decision {
+        let saved = save_twice(store, &save).await?;
+        if !save.keep_lock {
+            return Ok(Begun::Nothing);
         }
-    };
-    let version = (taker.version_of)(&held.instance.workflow);
-    let answer = match found.await.map_or_else(Decision::Refuse, |found| held.decide(purpose, found, version)) {
+        held.advance(*save, saved);
+        // The wake that asked is answered now and then, however many repeats are in line.
+        let goes_on = !saved.wanted && held.fence.0 % SKIPS_AT_ONCE != 0;
+        decision = if goes_on { decide(store, &mut held, purpose, taker).await } else { Decision::Nothing };
+    }
+    let answer = match decision {
         Decision::Step(trigger) => match record(store, &mut held, &trigger, taker.holder).await? {
             true => return Ok(Begun::Step(held, trigger)),
             false => Ok(Begun::Nothing),
@@ -99,11 +110,30 @@ pub(crate) async fn begin_next(
             };
         }
         Decision::Replay(reply) => Ok(Begun::Replay(reply)),
-        Decision::Nothing => Ok(Begun::Nothing),
+        Decision::Nothing | Decision::Skip(_) => Ok(Begun::Nothing),
         Decision::Refuse(error) => Err(error),
     };
     store.release(held.lock).await?;
     answer
+}
+
+async fn decide(store: &dyn Store, held: &mut Held, purpose: &Purpose, taker: &Taker<'_>) -> Decision {
+    let known = held.found.take();
+    let found = async {
+        check_expected(held, purpose, taker)?;
+        match known {
+            _ if *purpose == Purpose::Run && !(taker.takes_posts && held.has_due_post()) => Ok(Found::default()),
+            Some(found) => Ok(found),
+            None => store.find(held.instance.id, purpose).await,
+        }
+    };
+    match found.await {
+        Ok(found) => {
+            held.message = found.post.as_ref().map(|(_, message)| message.clone());
+            held.decide(purpose, found, (taker.version_of)(&held.instance.workflow))
+        }
+        Err(error) => Decision::Refuse(error),
+    }
 }
 
 fn check_expected(held: &Held, purpose: &Purpose, taker: &Taker<'_>) -> Result<()> {

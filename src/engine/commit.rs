@@ -7,14 +7,14 @@ use backon::{ExponentialBuilder, Retryable};
 use super::holder::{Committer, Holder};
 use crate::{
     model::{Code, Error, Failure, Held, Result, Save, Saved, Status, StepOutcome, Trigger},
-    provider::Store,
+    provider::{Providers, Store},
 };
 
 /// What a holder knows when it chooses whether to keep its lock.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct After {
     pub(crate) status: Status,
-    /// Whether a timer or unfinished work is due.
+    /// Whether a timer, unfinished work or a posted message is due.
     pub(crate) due: bool,
     /// False for an outcome that leaves the instance as it was.
     pub(crate) saved: bool,
@@ -39,13 +39,14 @@ type Keep<'a> = &'a (dyn Fn(After) -> bool + Sync);
 /// instance, or the step would run again for ever. Only a message's are an error, since its sender can be told: its lock
 /// is then still held.
 pub(crate) async fn commit(
-    store: &dyn Store,
+    providers: &Providers,
     held: &mut Held,
     outcome: Result<StepOutcome>,
     by: Committer,
     keep: Keep<'_>,
 ) -> Result<Committed> {
-    let written = match outcome.and_then(|outcome| held.conclude(outcome)) {
+    let store = &*providers.store;
+    let written = match prepare(providers, held, outcome).await {
         Ok(Some(save)) => write(store, held, save, by, keep).await,
         Ok(None) => leave_unchanged(store, held, keep).await,
         Err(refusal) => Err(refusal),
@@ -60,9 +61,25 @@ pub(crate) async fn commit(
     }
 }
 
+async fn prepare(providers: &Providers, held: &Held, outcome: Result<StepOutcome>) -> Result<Option<Save>> {
+    let (mut outcome, mut posts) = (outcome?, Vec::new());
+    if let StepOutcome::Changes(changes) = &mut outcome
+        && !changes.posts.is_empty()
+    {
+        posts = Box::pin(providers.posts.address(&changes.posts, Some(&held.instance))).await?;
+    }
+    // A parent hears what its child posted before it hears of the child's end.
+    Ok(held.conclude(outcome)?.map(|mut save| {
+        save.posts.splice(..0, posts);
+        save
+    }))
+}
+
 async fn write(store: &dyn Store, held: &mut Held, mut save: Save, by: Committer, keep: Keep<'_>) -> Result<Committed> {
-    let due = save.due_at().is_some_and(|due| due <= held.clock.latest());
-    (save.id, save.keep_lock) = (by.id, keep(After { status: save.instance.status, due, saved: true }));
+    let next_post = save.posts_from().filter(|_| held.waiting_posts > save.consumes().into());
+    let due = save.due_at().into_iter().chain(next_post).any(|due| due <= held.clock.latest());
+    (save.id, save.keep_lock) =
+        (by.id, !save.abandons && keep(After { status: save.instance.status, due, saved: true }));
     let saved = match by.holder {
         Holder::Local => save_until_known(store, &save).await?,
         Holder::Remote => save_twice(store, &save).await?,

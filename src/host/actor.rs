@@ -3,7 +3,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::SemaphorePermit,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{
     mailbox::{Envelope, Mailbox},
@@ -20,6 +23,9 @@ use crate::{
 const LOCAL_PAUSE: Duration = Duration::from_millis(100);
 /// How long a suspect waits for running steps to end. No step starts meanwhile, so a long one must not be waited out.
 const SUSPECT_WAIT: Duration = Duration::from_secs(5);
+
+/// How long an instance that is due waits for room in a full host, before it is left to be woken again.
+const ROOM_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct InstanceActor {
     runtime: Arc<Runtime>,
@@ -61,10 +67,10 @@ impl InstanceActor {
         }
     }
 
-    /// A holder fires the timers of what it holds, and does its unfinished work (I7).
+    /// A holder fires the timers of what it holds, does its unfinished work and handles its posted messages (I7).
     fn own_work(&mut self) -> Option<Envelope> {
         let instance = match &self.holding {
-            Some(holding) => holding.held.due_trigger().map(|_| holding.held.instance.id),
+            Some(holding) => holding.held.has_work().then_some(holding.held.instance.id),
             None => self.unfinished.take(),
         };
         instance.filter(|_| !self.runtime.closing.is_cancelled()).map(|id| Envelope::new(Target::Id(id), Purpose::Run))
@@ -90,7 +96,8 @@ impl InstanceActor {
 
     /// Gets the lock if need be, and does what it is for. Returns the refusal if another part of this host has it.
     async fn serve(&mut self, envelope: &mut Envelope) -> Result<Option<Busy>> {
-        let mut alone = None;
+        let runtime = self.runtime.clone();
+        let (_place, mut alone) = (self.find_room(&runtime, envelope).await?, None);
         loop {
             let kept = self.kept_for(envelope).await?;
             let reason = if kept.is_some() { Reason::Ordinary } else { self.reason(envelope, alone.is_some()) };
@@ -128,6 +135,28 @@ impl InstanceActor {
         }
     }
 
+    /// A command needs no room, and nor does a message that a running step waits for.
+    async fn find_room<'a>(
+        &mut self,
+        runtime: &'a Runtime,
+        envelope: &Envelope,
+    ) -> Result<Option<SemaphorePermit<'a>>> {
+        if envelope.purpose == Purpose::Control || envelope.nested {
+            return Ok(None);
+        }
+        if let Some(place) = runtime.room.try_enter() {
+            return Ok(Some(place));
+        }
+        // Another host may have room, and a command must not wait for this one's.
+        if let Some(holding) = self.take_holding() {
+            holding.release().await;
+        }
+        self.unfinished = None;
+        let is_run = envelope.purpose == Purpose::Run;
+        let patience = if is_run { ROOM_WAIT } else { runtime.local_wait().saturating_sub(envelope.posted.elapsed()) };
+        runtime.room.enter(patience, is_run && envelope.sender.is_some()).await.map(Some)
+    }
+
     /// The lock kept from the last step, if it is still good and on the instance that `envelope` is for.
     async fn kept_for(&mut self, envelope: &Envelope) -> Result<Option<HeldLock>> {
         if self.holding.is_some() {
@@ -144,7 +173,7 @@ impl InstanceActor {
 
     fn take_holding(&mut self) -> Option<HeldLock> {
         let holding = self.holding.take().filter(|holding| !holding.handle.is_lost())?;
-        self.unfinished = holding.held.due_trigger().map(|_| holding.held.instance.id);
+        self.unfinished = holding.held.has_work().then_some(holding.held.instance.id);
         Some(holding)
     }
 
@@ -169,11 +198,11 @@ impl InstanceActor {
 
     /// Keeps an idle instance until something happens to it, or releases it after `unload_after`.
     async fn linger(&mut self) {
-        let Some(HeldLock { held, handle, .. }) = &self.holding else { return };
+        let Some(HeldLock { held, handle, step_clock, .. }) = &self.holding else { return };
         let left = self.runtime.settings.unload_after.saturating_sub(self.last_step.elapsed());
         let due = held.due_at();
         // What is due within the clock's uncertainty is waited for rather than left to a daemon.
-        let imminent = due.is_some_and(|due| due <= held.clock.latest());
+        let imminent = due.is_some_and(|due| due <= held.clock.latest().max(step_clock.latest()));
         if (left.is_zero() && !imminent) || self.runtime.closing.is_cancelled() {
             if let Some(holding) = self.take_holding() {
                 holding.release().await;

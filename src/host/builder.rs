@@ -9,12 +9,14 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     handle::Host,
     lease::Lease,
+    pull,
+    room::Room,
     runtime::{Definition, Runtime},
     workflow::Workflow,
 };
 use crate::{
     engine::outage_backoff,
-    model::{Error, Owner, OwnerId, Result, Service, limits::check_name},
+    model::{Error, Owner, OwnerId, Result, Schedule, Serves, Service, limits::check_name},
     provider::{Open, Providers, Registry},
     settings::Settings,
 };
@@ -29,6 +31,8 @@ pub struct Builder {
     provided: Extensions,
     registry: Registry,
     providers: Option<Providers>,
+    schedules: Vec<Schedule>,
+    pub(super) pulls: bool,
 }
 
 impl Host {
@@ -48,12 +52,28 @@ impl Builder {
             provided: Extensions::new(),
             registry: Registry::default(),
             providers: None,
+            schedules: Vec::new(),
+            pulls: false,
         }
     }
 
     /// Adds a workflow. A host can have any number.
     pub fn workflow<W: Workflow>(mut self) -> Self {
         self.definitions.push(Definition::of::<W>());
+        self
+    }
+
+    /// Has the host take its timers, posted messages and commands from the store, and fire schedules. It then needs
+    /// neither an inbound port nor a daemon.
+    pub fn pull(mut self) -> Self {
+        self.pulls = true;
+        self
+    }
+
+    /// Puts a schedule in the store when the host starts, in place of any with its name. One that an operator has
+    /// paused stays paused. Taking it out of the code does not delete it.
+    pub fn schedule(mut self, schedule: Schedule) -> Self {
+        self.schedules.push(schedule);
         self
     }
 
@@ -81,7 +101,7 @@ impl Builder {
     /// A store that cannot be reached is waited for without limit; drop the future to give up. A wrong password or a
     /// missing database is an error.
     pub async fn start(self) -> Result<Host> {
-        let Self { settings, service, definitions: listed, provided, registry, providers } = self;
+        let Self { settings, service, definitions: listed, provided, registry, providers, schedules, pulls } = self;
         let service = service?;
         let mut definitions = HashMap::new();
         for definition in listed {
@@ -90,20 +110,32 @@ impl Builder {
                 return Err(Error::invalid(format!("two of the host's workflows are named {:?}", definition.name)));
             }
         }
+        schedules.iter().try_for_each(|schedule| schedule.ticks().map(drop))?;
         let owns_store = providers.is_none();
         let providers = match providers {
             Some(providers) => providers,
             None => once_reachable(|| registry.open(&settings.store, Open::Create)).await?,
         };
-        let owner = Owner { id: OwnerId::generate(), machine: settings.machine, lease: settings.host.lease };
+        let workflows = definitions.keys().map(|&name| name.to_owned()).collect();
+        let serves = Serves { service: service.clone(), workflows, pulls };
+        let owner = Owner {
+            id: OwnerId::generate(),
+            machine: settings.machine,
+            lease: settings.host.lease,
+            serves: Some(serves.clone()),
+        };
         let lease = Arc::new(once_reachable(|| Lease::register(providers.store.clone(), owner.clone())).await?);
+        for schedule in schedules.into_iter().map(|schedule| serves.declare(schedule)) {
+            once_reachable(|| providers.schedules.replace(schedule.clone())).await?;
+        }
 
         let (stopped, work) = (CancellationToken::new(), TaskTracker::new());
         work.close();
         let kept = lease.clone();
         tokio::spawn(stopped.clone().run_until_cancelled_owned(async move { kept.keep().await }));
         tracing::info!(%service, store = %providers.name, owner = %owner.id, "host started");
-        Ok(Host::new(Runtime {
+        let host = Host::new(Runtime {
+            room: Room::new(settings.host.max_steps),
             settings: settings.host,
             shutdown_timeout: settings.shutdown.timeout,
             service,
@@ -118,7 +150,11 @@ impl Builder {
             closing: stopped.child_token(),
             stopped,
             left: Default::default(),
-        }))
+        });
+        if pulls {
+            pull::start(&host.runtime, settings.dispatch, &owner.machine);
+        }
+        Ok(host)
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
     handle::Host,
     runtime::Runtime,
 };
-use crate::model::{Changes, Held, Instance, InstanceId, Property, Status, Timestamp, Trigger, When};
+use crate::model::{Changes, Held, Instance, InstanceId, Json, Post, Property, Status, Timestamp, Trigger, When};
 
 /// A step's view of its instance. What it changes here is saved together with the state, or not at all.
 pub struct Context {
@@ -39,10 +39,7 @@ impl Context {
 
     /// The id of the message being handled, if its sender gave one.
     pub fn message_id(&self) -> Option<&str> {
-        match &self.held.trigger {
-            Some(Trigger::Message(id)) => id.as_deref(),
-            _ => None,
-        }
+        self.held.trigger.as_ref()?.message_id()
     }
 
     /// The operator's reason, in [`Workflow::on_cancel`](super::Workflow::on_cancel).
@@ -53,7 +50,7 @@ impl Context {
         }
     }
 
-    /// How many times in a row this timer, the unfinished work or this cancel has been tried in vain.
+    /// How many times in a row this timer, the unfinished work, this posted message or this cancel has been tried in vain.
     pub fn retries(&self) -> u32 {
         self.held.retries()
     }
@@ -68,7 +65,7 @@ impl Context {
     }
 
     /// The host, for sending to other instances from this step. Such a message counts as part of the step, so it is
-    /// still delivered during a shutdown. It is not undone if the step fails: give it an id.
+    /// still delivered during a shutdown. It is not undone if the step fails, as one from [`Context::post`] is.
     pub fn host(&self) -> Host {
         Host::within_step(self.runtime.clone())
     }
@@ -86,6 +83,26 @@ impl Context {
     /// Ends the instance as `completed`, and removes its timers.
     pub fn complete(&mut self) {
         self.changes.status = Some(Status::Completed);
+    }
+
+    /// Ends the instance with a result, which its parent and whoever waits for it get.
+    pub fn complete_with(&mut self, result: impl Serialize) {
+        self.changes.result = Some(self.encode("result", &result));
+        self.complete();
+    }
+
+    /// Posts a message of any shape, such as one for a workflow in another language: see [`Context::post`].
+    pub fn post_raw(&mut self, post: Post) -> &mut Post {
+        self.changes.posts.push(post);
+        self.changes.posts.last_mut().expect("it has just been added")
+    }
+
+    /// A value that JSON cannot hold faults the instance when the step ends.
+    pub(super) fn encode(&mut self, what: &str, value: &impl Serialize) -> Json {
+        finite::to_json(value).unwrap_or_else(|error| {
+            self.mistake.get_or_insert(StepError::fault(&format!("bad-{what}"), format!("the {what} {error}")));
+            Json::null()
+        })
     }
 
     /// Sets or moves a timer: to a [`Duration`](std::time::Duration) from now, or to a [`Timestamp`].

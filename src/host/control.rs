@@ -12,7 +12,7 @@ use axum::{
 };
 
 use super::{SendError, problem::Problem, runtime::Runtime};
-use crate::model::{Action, Code, Failure, InstanceId, Result};
+use crate::model::{Action, Failure, InstanceId, Result};
 
 pub(super) fn router(runtime: Arc<Runtime>) -> Router {
     let base = format!("{}/_control", runtime.service.path.encoded());
@@ -43,30 +43,11 @@ async fn prompt(
         Ok(_) => StatusCode::NO_CONTENT.into_response(),
         // The detail goes into the error log, where an operator needs the cause.
         Err(SendError::Faulted(failure)) => {
-            let Failure { code, message } = as_workflows(failure);
+            let Failure { code, message } = failure.as_workflows();
             Problem::new(StatusCode::INTERNAL_SERVER_ERROR, code, message).into_response()
         }
-        Err(SendError::Rejected(failure)) => SendError::Rejected(as_workflows(failure)).into_response(),
-        Err(SendError::Retry(failure)) => SendError::Retry(as_workflows(failure)).into_response(),
+        Err(SendError::Rejected(failure)) => SendError::Rejected(failure.as_workflows()).into_response(),
+        Err(SendError::Retry(failure)) => SendError::Retry(failure.as_workflows()).into_response(),
         Err(error) => error.into_response(),
     })
-}
-
-/// The daemon would take a workflow's own `locked` for "not yet", and run the cancel handler again for ever.
-fn as_workflows(failure: Failure) -> Failure {
-    if [Code::Locked, Code::TooNew, Code::Finished].into_iter().any(|code| failure.is(code)) {
-        return Failure::new(&format!("workflow-{}", failure.code), &failure.message);
-    }
-    failure
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_workflows_code_is_never_one_that_steers_the_daemon() {
-        let codes = ["locked", "too-new", "finished", "shipped"].map(|code| as_workflows(Failure::new(code, "")).code);
-        assert_eq!(codes, ["workflow-locked", "workflow-too-new", "workflow-finished", "shipped"]);
-    }
 }

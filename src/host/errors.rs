@@ -1,6 +1,9 @@
 //! The ways in which a step can fail (I9), and what the sender of a message learns of them.
 
-use std::fmt::{self, Display};
+use std::{
+    fmt::{self, Display},
+    time::Duration,
+};
 
 use axum::{
     http::StatusCode,
@@ -8,7 +11,7 @@ use axum::{
 };
 
 use super::problem::Problem;
-use crate::model::{Code, Error, Failure, StepOutcome};
+use crate::model::{Code, Error, Failure, RetryPolicy, StepOutcome};
 
 /// How a step ends. Unless it is `Ok`, every change to the state and the [`Context`](super::Context) is dropped.
 pub type Step<T = ()> = Result<T, StepError>;
@@ -24,20 +27,23 @@ pub enum StepError {
     Reject(Failure),
     /// See [`StepError::retry`].
     Retry(Failure),
+    /// A retry with [`StepError::after`] or [`StepError::max_attempts`].
+    RetryWith(Failure, RetryPolicy),
     /// See [`StepError::fault`].
     Fault(Failure),
 }
 
 impl StepError {
-    /// Refuses a message or a cancel: whoever asked gets the error, and the instance carries on unchanged.
+    /// Refuses a message or a cancel: whoever asked gets the error, and the instance carries on unchanged. A posted
+    /// message becomes a dead letter.
     ///
     /// A timer or unfinished work has nobody to tell, so there it is a fault.
     pub fn reject(code: &str, message: impl Display) -> Self {
         Self::Reject(Failure::new(code, &message.to_string()))
     }
 
-    /// Says that the step may work later. A timer or unfinished work is tried again after 1 s, doubling up to 60 s.
-    /// A message is not kept: its sender gets [`SendError::Retry`]. A cancel gets its command's further attempts, with no
+    /// Says that the step may work later. A timer, unfinished work or a posted message is tried again after 1 s,
+    /// doubling up to 60 s. A sent message is not kept: its sender gets [`SendError::Retry`]. A cancel gets its command's further attempts, with no
     /// other step in between, and faults the instance when they are used up.
     pub fn retry(code: &str, message: impl Display) -> Self {
         Self::Retry(Failure::new(code, &message.to_string()))
@@ -47,13 +53,42 @@ impl StepError {
     pub fn fault(code: &str, message: impl Display) -> Self {
         Self::Fault(Failure::new(code, &message.to_string()))
     }
+
+    /// Has a retry wait this long, in place of the doubling backoff. A cancel keeps to its command's schedule.
+    #[must_use]
+    pub fn after(self, delay: Duration) -> Self {
+        self.with_policy(|policy| policy.after = Some(delay))
+    }
+
+    /// Has a retry fault the instance if this was attempt number `attempts`.
+    #[must_use]
+    pub fn max_attempts(self, attempts: u32) -> Self {
+        self.with_policy(|policy| policy.max_attempts = Some(attempts))
+    }
+
+    /// The code and the message.
+    pub fn failure(&self) -> &Failure {
+        let (Self::Reject(failure) | Self::Retry(failure) | Self::RetryWith(failure, _) | Self::Fault(failure)) = self;
+        failure
+    }
+
+    fn with_policy(self, change: impl FnOnce(&mut RetryPolicy)) -> Self {
+        let (failure, mut policy) = match self {
+            Self::Retry(failure) => (failure, RetryPolicy::default()),
+            Self::RetryWith(failure, policy) => (failure, policy),
+            other => return other,
+        };
+        change(&mut policy);
+        Self::RetryWith(failure, policy)
+    }
 }
 
 impl From<StepError> for StepOutcome {
     fn from(error: StepError) -> Self {
         match error {
             StepError::Reject(failure) => Self::Reject(failure),
-            StepError::Retry(failure) => Self::Retry(failure),
+            StepError::Retry(failure) => Self::Retry(failure, RetryPolicy::default()),
+            StepError::RetryWith(failure, policy) => Self::Retry(failure, policy),
             StepError::Fault(failure) => Self::Fault(failure),
         }
     }

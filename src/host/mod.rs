@@ -1,7 +1,7 @@
 //! The library for applications that run workflows.
 //!
 //! Implement [`Workflow`] for the state of one kind of instance, start a [`Host`] with it, and serve
-//! [`Host::control_router`] where the daemon can reach it. [`testing`] runs the same workflows in memory, with a clock
+//! [`Host::control_router`] where the daemon can reach it, or have it [pull](Builder::pull). [`testing`] runs the same workflows in memory, with a clock
 //! that a test moves.
 
 mod actor;
@@ -14,7 +14,10 @@ mod handle;
 mod intake;
 mod lease;
 mod mailbox;
+mod posting;
 pub(crate) mod problem;
+mod pull;
+mod room;
 mod runtime;
 mod sending;
 mod step;

@@ -10,7 +10,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{errors::Step, lease::Lease, mailbox::Mailboxes};
+use super::{errors::Step, lease::Lease, mailbox::Mailboxes, room::Room};
 use crate::{
     model::{Changes, Error, Held, Json, Result, Service},
     provider::Providers,
@@ -34,7 +34,7 @@ pub(super) struct Definition {
 pub(super) struct Activation {
     pub(super) runtime: Arc<Runtime>,
     pub(super) held: Arc<Held>,
-    /// What was sent, if the trigger is a message.
+    /// What was sent or posted, if the trigger is a message.
     pub(super) message: Option<Json>,
 }
 
@@ -49,6 +49,7 @@ pub(super) struct Runtime {
     pub(super) owns_store: bool,
     pub(super) lease: Arc<Lease>,
     pub(super) mailboxes: Mailboxes,
+    pub(super) room: Room,
     /// Shared by ordinary steps; a suspect's step has it alone (I8).
     pub(super) exclusion: Arc<RwLock<()>>,
     /// The tasks that hold or want locks. Always closed, so that waiting on it ends whenever there are none.

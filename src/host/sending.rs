@@ -69,8 +69,8 @@ impl Host {
         self.deliver::<W>(to.into(), Some(message_id.into()), true, message).await
     }
 
-    /// Like [`Host::send`], but safe to repeat: an instance remembers the ids of its last 32 such messages, and answers
-    /// a repeat with the first reply, without a step.
+    /// Like [`Host::send`], but safe to repeat: an instance remembers a message's id for `retention.message_ids`, and
+    /// answers a repeat with the first reply, without a step.
     pub async fn send_once<W: Workflow>(
         &self,
         to: impl Into<Address>,

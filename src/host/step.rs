@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     engine::{After, Committed, Committer, Holder, commit},
-    model::{Changes, Code, Error, Held, Purpose, Result, SaveId, StepOutcome, Trigger},
+    model::{Changes, Clock, Code, Error, Held, Purpose, Result, SaveId, StepOutcome, Trigger},
 };
 
 /// A lock that this host holds, with the instance as last saved.
@@ -25,6 +25,8 @@ pub(super) struct HeldLock {
     pub(super) handle: LockHandle,
     /// Shared with the running step, which ends before this is changed.
     pub(super) held: Arc<Held>,
+    /// The clock from which the last step set its timers. It may be further ahead than the one that the save brought.
+    pub(super) step_clock: Clock,
     /// Keeps every other step out until a suspect's step has been saved (I8).
     pub(super) alone: Option<OwnedRwLockWriteGuard<()>>,
 }
@@ -32,7 +34,7 @@ pub(super) struct HeldLock {
 impl HeldLock {
     pub(super) fn new(runtime: Arc<Runtime>, handle: LockHandle, held: Box<Held>) -> Self {
         handle.set_granted();
-        Self { runtime, handle, held: held.into(), alone: None }
+        Self { runtime, handle, step_clock: held.clock, held: held.into(), alone: None }
     }
 
     /// Runs a step, commits, and answers `envelope`. The lock is kept, and returned, only if there is more to do with it.
@@ -41,7 +43,8 @@ impl HeldLock {
             Err(error) => Err(error),
             Ok(_beside_others) => {
                 let step = self.runtime.definitions[self.held.instance.workflow.as_str()].step;
-                let (runtime, held, message) = (self.runtime.clone(), self.held.clone(), envelope.message.take());
+                let (runtime, held, message) =
+                    (self.runtime.clone(), self.held.clone(), envelope.message.take().or(self.held.message.clone()));
                 let end = tokio::select! {
                     biased;
                     end = AssertUnwindSafe(step(Activation { runtime, held, message })).catch_unwind() => Some(end),
@@ -89,7 +92,7 @@ impl HeldLock {
         let answer = match &end {
             Ok(changes) => Ok(changes.reply.clone()),
             Err(StepError::Reject(failure)) => Err(SendError::Rejected(failure.clone())),
-            Err(StepError::Retry(failure)) => Err(SendError::Retry(failure.clone())),
+            Err(StepError::Retry(failure) | StepError::RetryWith(failure, _)) => Err(SendError::Retry(failure.clone())),
             Err(StepError::Fault(failure)) => Err(SendError::Faulted(failure.clone())),
         };
         let outcome = end.map_or_else(StepOutcome::from, StepOutcome::Changes);
@@ -104,7 +107,7 @@ impl HeldLock {
         }
         Ok(match (trigger, refusal) {
             // Whoever prompted these has nothing more to do, however they ended.
-            (Trigger::Timer(_) | Trigger::Run, _) => (kept, Ok(None)),
+            (Trigger::Timer(_) | Trigger::Run | Trigger::Posted(_), _) => (kept, Ok(None)),
             (_, Some(refusal)) => (kept, Err(SendError::Faulted(refusal.into()))),
             (_, None) => (kept, answer),
         })
@@ -120,7 +123,7 @@ impl HeldLock {
             status.is_running() && !is_control && (saved || !needs_save) && (stays || !mailbox.is_empty())
         };
         let by = Committer { holder: Holder::Local, id: SaveId::generate() };
-        let mut committing = pin!(commit(&*runtime.providers.store, Arc::make_mut(held), Ok(outcome), by, &keep));
+        let mut committing = pin!(commit(&runtime.providers, Arc::make_mut(held), Ok(outcome), by, &keep));
         let committed = match timeout(LOCAL_WAIT, &mut committing).await {
             Ok(committed) => committed,
             Err(_) => {

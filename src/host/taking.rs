@@ -32,7 +32,8 @@ pub(super) async fn begin(
 ) -> Result<(LockHandle, Begun)> {
     let version_of = |workflow: &str| runtime.definitions.get(workflow).map(|definition| definition.version);
     let workflow = envelope.workflow.map(|(name, _)| name);
-    let taker = Taker { holder: Holder::Local, workflow, starts: envelope.create, version_of: &version_of };
+    let taker =
+        Taker { holder: Holder::Local, workflow, starts: envelope.create, takes_posts: true, version_of: &version_of };
     let store = &*runtime.providers.store;
     if let Some(HeldLock { handle, held, .. }) = kept {
         return Ok((
@@ -57,7 +58,7 @@ pub(super) async fn begin(
     let (mut lapses, mut repeated) = (0, false);
     loop {
         runtime.lease.valid().await?;
-        match engine::begin(store, &request, wait_policy(runtime, envelope, reason), &taker).await {
+        match engine::begin(&runtime.providers, &request, wait_policy(runtime, envelope, reason), &taker).await {
             Ok(begun) => return Ok((handle, begun)),
             Err(error) if error.code == Code::LockLost && lapses < LEASE_LAPSES => {
                 lapses += 1;

@@ -38,10 +38,13 @@
 
 use std::time::Duration;
 
-use super::{Address, Builder, Host, SendError, StepError, Workflow, workflow::load};
+use super::{Address, Builder, Host, SendError, Workflow, workflow::load};
 use crate::{
-    model::{Action, Instance, InstanceId, Operation, Request, Status, Target},
-    provider::Memory,
+    model::{
+        Action, Instance, InstanceId, OnParentEnd, Operation, PageRequest, Post, PostFilter, Posted, Request, Status,
+        Target,
+    },
+    provider::{Memory, Providers},
     settings::Settings,
 };
 
@@ -68,7 +71,7 @@ impl TestHost {
     /// A host with the workflows and values that `set_up` adds.
     pub async fn new(set_up: impl FnOnce(Builder) -> Builder) -> Result<Self> {
         let memory = Memory::open().await?;
-        let recipe = set_up(builder(&memory));
+        let recipe = recipe(&memory, set_up);
         Ok(Self { host: recipe.clone().start().await?, memory, recipe })
     }
 
@@ -87,7 +90,19 @@ impl TestHost {
         self.and_settle(self.host.send::<W>(to, message).await).await
     }
 
-    /// Moves the clock on. Timers fire and steps are retried in the order, and at the times, that they fall due.
+    /// Posts a message, and does the work that follows from it.
+    pub async fn post(&self, post: &Post) -> Result<()> {
+        self.host.client().post(post).await?;
+        self.settle().await
+    }
+
+    /// The first thousand dead letters, oldest first.
+    pub async fn dead_letters(&self) -> Result<Vec<Posted>> {
+        let dead = PostFilter { dead: true, ..PostFilter::default() };
+        Ok(self.memory.providers.inbox.list(&dead, PageRequest::first(1000), true).await?.items)
+    }
+
+    /// Moves the clock on. Timers and schedules fire, delayed messages arrive and steps are retried in the order, and at the times, that they fall due.
     pub async fn advance(&self, duration: Duration) -> Result<()> {
         let passed = self.run_for(duration.saturating_add(SLACK)).await?;
         self.memory.advance(duration.saturating_sub(passed));
@@ -106,19 +121,45 @@ impl TestHost {
 
     /// Jumps from one due time to the next for at most `limit`, and says how far it has jumped.
     async fn run_for(&self, limit: Duration) -> Result<Duration> {
-        let (runtime, control) = (&self.host.runtime, &self.memory.providers.control);
+        let (runtime, Providers { control, inbox, schedules, .. }) = (&self.host.runtime, &self.memory.providers);
         let mut passed = Duration::ZERO;
         loop {
             runtime.work.wait().await;
-            let left = limit.saturating_sub(passed);
-            let next = control.due(left).await?.into_iter().min_by_key(|&(_, wait)| wait);
-            let Some((service, wait)) = next else { return Ok(passed) };
+            let (left, until_tick) = (limit.saturating_sub(passed), schedules.fire().await?);
+            let until_post = inbox.route().await?;
+            if until_post == Some(Duration::ZERO) || self.end_children().await? {
+                continue;
+            }
+            let wake = control.due(left).await?.into_iter().min_by_key(|&(_, wait)| wait);
+            let waits = wake.iter().map(|&(_, wait)| wait).chain(until_tick).chain(until_post);
+            let Some(wait) = waits.min().filter(|wait| *wait <= left) else { return Ok(passed) };
             self.memory.advance(wait);
             passed += wait;
-            for wake in control.claim_wakes(&service, 1).await? {
-                runtime.wake(wake.instance).await?;
+            if let Some((service, _)) = wake.filter(|&(_, own)| own == wait) {
+                for wake in control.claim_wakes(&service, 1).await? {
+                    runtime.wake(wake.instance).await?;
+                }
             }
         }
+    }
+
+    /// Applies the commands that children get when their parents end, and says whether there were any.
+    async fn end_children(&self) -> Result<bool> {
+        let mut commands = self.memory.providers.query.queue(PageRequest::first(1000)).await?.items;
+        commands.retain(|command| command.actor == OnParentEnd::ACTOR);
+        for command in &commands {
+            self.apply(command.instance).await?;
+        }
+        Ok(!commands.is_empty())
+    }
+
+    /// A command gets one attempt.
+    async fn apply(&self, id: InstanceId) -> Result<()> {
+        let applied = self.host.runtime.control(id).await.map(drop);
+        if applied.is_err() {
+            self.memory.providers.operate_on(&Request::new(Operation::Withdraw, "test"), id).await?;
+        }
+        applied
     }
 
     /// Kills the host in the middle of whatever it does, and starts another, as after the end of its lease.
@@ -136,7 +177,7 @@ impl TestHost {
     /// Replaces the host with one that has other workflows, such as a newer version, on the same store.
     pub async fn deploy(&mut self, set_up: impl FnOnce(Builder) -> Builder) -> Result<()> {
         self.host.shutdown().await;
-        self.recipe = set_up(builder(&self.memory));
+        self.recipe = recipe(&self.memory, set_up);
         self.host = self.recipe.clone().start().await?;
         Ok(())
     }
@@ -171,11 +212,7 @@ impl TestHost {
         let (id, providers) = (self.find::<W>(at.into()).await?, &self.memory.providers);
         let request = Request { reason: reason.map(str::to_owned), ..Request::new(action, "test") };
         providers.operate_on(&request, id).await?;
-        let applied = self.host.runtime.control(id).await.map(drop);
-        if applied.is_err() {
-            providers.operate_on(&Request::new(Operation::Withdraw, "test"), id).await?;
-        }
-        self.and_settle(applied).await
+        self.and_settle(self.apply(id).await).await
     }
 
     /// An instance as it is saved, with its timers, properties and fault.
@@ -191,11 +228,7 @@ impl TestHost {
 
     /// An instance's state, as its next step would find it.
     pub async fn state<W: Workflow>(&self, at: impl Into<Address>) -> Result<W> {
-        load(&self.instance::<W>(at).await?).map_err(
-            |(StepError::Reject(failure) | StepError::Retry(failure) | StepError::Fault(failure))| {
-                SendError::Faulted(failure)
-            },
-        )
+        load(&self.instance::<W>(at).await?).map_err(|error| SendError::Faulted(error.failure().clone()))
     }
 
     async fn find<W: Workflow>(&self, at: Address) -> Result<InstanceId> {
@@ -206,6 +239,10 @@ impl TestHost {
     }
 }
 
-fn builder(memory: &Memory) -> Builder {
-    Host::builder(Settings::for_store("memory:"), "test", "/").providers(memory.providers.clone())
+/// The test decides when work is done, so the host does not pull.
+fn recipe(memory: &Memory, set_up: impl FnOnce(Builder) -> Builder) -> Builder {
+    let mut recipe =
+        set_up(Host::builder(Settings::for_store("memory:"), "test", "/").providers(memory.providers.clone()));
+    recipe.pulls = false;
+    recipe
 }

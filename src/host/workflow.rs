@@ -10,7 +10,7 @@ use super::{
     finite,
     runtime::{Activation, Definition},
 };
-use crate::model::{Changes, Instance, Json, Status, Trigger};
+use crate::model::{Changes, Child, Instance, Json, PostKind, Status, Trigger};
 
 /// One kind of long-lived work. The implementing type is an instance's state, and its methods are the steps.
 ///
@@ -26,7 +26,7 @@ pub trait Workflow: Default + Serialize + DeserializeOwned + Send + 'static {
     /// What the sender gets back. It is stored if the message has an id.
     type Reply: Serialize + DeserializeOwned + Send + 'static;
 
-    /// Handles a message. The sender gets the reply once the new state is durable.
+    /// Handles a message, sent or posted. The sender gets the reply once the new state is durable.
     fn on_message(
         &mut self,
         cx: &mut Context,
@@ -43,6 +43,11 @@ pub trait Workflow: Default + Serialize + DeserializeOwned + Send + 'static {
         async move {
             Err(StepError::fault("no-handler", format!("the timer {name:?} is due, but the workflow has no on_timer")))
         }
+    }
+
+    /// Hears, once, that a child which [`Context::spawn`] started has ended, however it ended.
+    fn on_child(&mut self, _cx: &mut Context, _child: Child) -> impl Future<Output = Step> + Send {
+        async { Ok(()) }
     }
 
     /// Cleans up when an operator cancels the instance, which ends as `canceled` if this succeeds.
@@ -69,8 +74,11 @@ async fn step<W: Workflow>(Activation { runtime, held, message }: Activation) ->
     let mut state = load::<W>(&held.instance)?;
     let mut cx = Context { runtime, held: held.clone(), changes: Changes::default(), mistake: None };
     match &held.trigger {
-        Some(Trigger::Message(_)) => {
-            let message = read_message::<W>(message.as_ref())?;
+        Some(Trigger::Posted(post)) if post.kind == PostKind::ChildEnd => {
+            state.on_child(&mut cx, read_message::<W, _>(message.as_ref())?).await?;
+        }
+        Some(Trigger::Message(_) | Trigger::Posted(_)) => {
+            let message = read_message::<W, _>(message.as_ref())?;
             let reply = state.on_message(&mut cx, message).await?;
             cx.changes.reply = Some(encode("reply", &reply)?);
         }
@@ -88,9 +96,18 @@ async fn step<W: Workflow>(Activation { runtime, held, message }: Activation) ->
 }
 
 /// A message that cannot be read is its sender's mistake, and must not harm the instance.
-fn read_message<W: Workflow>(message: Option<&Json>) -> Step<W::Message> {
-    serde_json::from_str(message.map_or("null", Json::text))
-        .map_err(|error| StepError::reject("bad-message", format!("{:?} cannot read the message: {error}", W::NAME)))
+/// Viewers see why a message is dead but not the message, and serde's own words may quote it.
+fn read_message<W: Workflow, T: DeserializeOwned>(message: Option<&Json>) -> Step<T> {
+    serde_json::from_str(message.map_or("null", Json::text)).map_err(|error| {
+        let cause = error.to_string();
+        let quotes =
+            ["invalid type", "invalid value", "unknown variant"].into_iter().find(|kind| cause.starts_with(kind));
+        let cause = match (quotes, cause.rfind(", expected ")) {
+            (Some(kind), Some(expected)) => format!("{kind}{}", &cause[expected..]),
+            _ => cause,
+        };
+        StepError::reject("bad-message", format!("{:?} cannot read the message: {cause}", W::NAME))
+    })
 }
 
 /// Every step decodes the saved state anew, so that a failed one can leave nothing half-changed behind (I9, I10).

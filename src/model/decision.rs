@@ -1,7 +1,8 @@
 //! What a lock is granted for. The Rust library and the HTTP API both go by this.
 
 use super::{
-    Action, Code, Command, Error, Failure, Found, Held, Json, Progress, Purpose, Status, Trigger, limits::quoted,
+    Action, Code, Command, Error, Failure, Found, Held, Incoming, Json, PostKind, Progress, Purpose, Save, Status,
+    Trigger, limits::quoted,
 };
 
 /// What the holder of a lock does next.
@@ -11,6 +12,8 @@ pub enum Decision {
     Step(Trigger),
     /// Save this suspend, resume or terminate. No workflow code runs.
     Apply(Command),
+    /// Make this save, which deals with a posted message without running it, and decide again if the lock is kept.
+    Skip(Box<Save>),
     /// Fault the instance without running it.
     Fault(Failure),
     /// Release, and answer with this earlier reply.
@@ -29,9 +32,15 @@ impl Held {
         let trigger = match (purpose, found) {
             (Purpose::Message { .. }, Found { reply: Some(reply), .. }) => return Decision::Replay(reply),
             (Purpose::Control, Found { command: None, .. }) => return Decision::Nothing,
-            (Purpose::Run, _) => match self.due_trigger() {
-                Some(trigger) => trigger,
-                None => return Decision::Nothing,
+            (Purpose::Run, Found { post, reply, .. }) => match (self.next_trigger(post.map(|(post, _)| post)), reply) {
+                (None, _) => return Decision::Nothing,
+                (Some(Trigger::Posted(post)), Some(reply)) => {
+                    return Decision::Skip(Box::new(self.prepare_repeat(post, reply)));
+                }
+                (Some(Trigger::Posted(post)), _) if self.created && post.kind == PostKind::Message => {
+                    return Decision::Skip(Box::new(self.prepare_abandonment()));
+                }
+                (Some(trigger), _) => trigger,
             },
             _ if status.is_finished() => return refuse(Code::Finished),
             (Purpose::Message { .. }, _) if status.is_stopped() => return refuse(Code::Suspended),
@@ -44,6 +53,7 @@ impl Held {
                     command: command.id,
                     reason: command.reason,
                     retries: command.attempts.saturating_sub(1),
+                    claim: None,
                 },
                 _ => return Decision::Apply(command),
             },
@@ -58,6 +68,24 @@ impl Held {
         match self.too_new(version) {
             Some(error) => Decision::Refuse(error),
             None => Decision::Step(trigger),
+        }
+    }
+
+    /// Whether a request to run would find something to do.
+    pub fn has_work(&self) -> bool {
+        self.due_trigger().is_some() || self.has_due_post()
+    }
+
+    pub(crate) fn has_due_post(&self) -> bool {
+        self.posts_due_at().is_some_and(|at| at <= self.clock.earliest())
+    }
+
+    /// Whatever fell due first, so that a payment that came in time is not overtaken by its timeout after an outage.
+    fn next_trigger(&self, post: Option<Incoming>) -> Option<Trigger> {
+        let is_first = |post: &Incoming| self.progress.due_at(&self.instance).is_none_or(|due| post.at <= due);
+        match (post.filter(|_| self.has_due_post()), self.due_trigger()) {
+            (Some(post), own) if own.is_none() || is_first(&post) => Some(Trigger::Posted(post)),
+            (_, own) => own,
         }
     }
 
@@ -109,6 +137,8 @@ mod tests {
             instance: new.complete(now).unwrap(),
             progress: Default::default(),
             crashes,
+            waiting_posts: 0,
+            message: None,
             trigger: None,
             version: None,
             found: None,
@@ -132,7 +162,7 @@ mod tests {
             next_attempt_at: None,
             deferred: None,
         };
-        let decision = held.decide(&Purpose::Control, Found { command: Some(command), reply: None }, Some(1));
+        let decision = held.decide(&Purpose::Control, Found { command: Some(command), ..Found::default() }, Some(1));
         let Decision::Fault(failure) = decision else { panic!("{decision:?}") };
         let faulted = held.prepare_fault(&failure).instance;
         assert_eq!((faulted.status, faulted.fault.unwrap().code.as_str()), (Status::Suspended, "crash-loop"));

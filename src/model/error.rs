@@ -134,6 +134,12 @@ impl Failure {
         Self { code: storable(code, NAME_BYTES), message: storable(message, REASON_BYTES) }
     }
 
+    /// A daemon would take a workflow's own `locked` for "not yet", and run its cancel handler again for ever.
+    pub(crate) fn as_workflows(&self) -> Self {
+        let steers = [Code::Locked, Code::TooNew, Code::Finished].into_iter().any(|code| self.is(code));
+        Self::new(&format!("{}{}", if steers { "workflow-" } else { "" }, self.code), &self.message)
+    }
+
     /// Whether the failure carries this code.
     pub fn is(&self, code: Code) -> bool {
         self.code == <&str>::from(code)
@@ -155,4 +161,15 @@ pub(super) fn unknown_word(what: &str, text: &str, known: &[&str]) -> Error {
     let hint = did_you_mean(text.trim(), known.iter().copied());
     let hint = if hint.is_empty() { format!("; use one of {}", known.join(", ")) } else { hint };
     Error::invalid(format!("unknown {what} {}{hint}", quoted(text)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_workflows_code_is_never_one_that_steers_the_daemon() {
+        let codes = ["locked", "too-new", "finished", "shipped"].map(|code| Failure::new(code, "").as_workflows().code);
+        assert_eq!(codes, ["workflow-locked", "workflow-too-new", "workflow-finished", "shipped"]);
+    }
 }

@@ -31,7 +31,7 @@ pub struct LockInfo {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
 pub struct WakeInfo {
-    /// When its timer or unfinished work is due.
+    /// When its timer, unfinished work or first posted message is due.
     #[cfg_attr(feature = "cli", schema(value_type = chrono::DateTime<chrono::Utc>))]
     pub due_at: Timestamp,
     /// When a daemon will next send `run`.
@@ -58,6 +58,15 @@ pub struct Detail {
     pub error: Option<ErrorEntry>,
     /// Its next wake.
     pub wake: Option<WakeInfo>,
+    /// How many posted messages are in its line.
+    pub waiting_messages: u64,
+    /// How many of its children have not finished.
+    pub running_children: u64,
+    /// The most times in a row that one of its steps has asked to be tried again.
+    pub retries: u32,
+    /// Whether a host that is alive pulls its service's work.
+    #[serde(skip)]
+    pub pulled: bool,
     /// The store's time when this was read.
     #[serde(skip)]
     pub now: Timestamp,
@@ -96,6 +105,12 @@ impl Detail {
             Some(command) => format!("Its {} {}.", command.action, self.command_waits(command, daemons)),
             None => format!("It {}.", self.instance_waits(daemons)),
         };
+        match self.waiting_messages {
+            _ if self.instance.status.is_finished() => {}
+            0 => {}
+            1 => why += " 1 posted message is in its inbox.",
+            count => why += &format!(" {count} posted messages are in its inbox."),
+        }
         if let Some(ErrorEntry { action, code, message, gave_up: true, .. }) = &self.error {
             why += &format!(" Its last {action} failed ({code}: {message}); retry queues it again.");
         }
@@ -125,6 +140,7 @@ impl Detail {
                 format!("waits because the host answered {code} ({message}){next}")
             }
             (_, _, _, Some(failed)) => format!("waits for a retry: {failed}{next}"),
+            _ if self.pulled => "is queued and waits its turn with a pulling host".to_owned(),
             _ => "is queued and waits its turn with a daemon".to_owned(),
         }
     }
@@ -159,6 +175,11 @@ impl Detail {
         let awaited = &self.instance.waiting_for;
         let message =
             if awaited.is_empty() { "a message".to_owned() } else { format!("a message ({})", awaited.join(", ")) };
+        let message = match self.running_children {
+            0 => message,
+            1 => format!("its running child, for {message}"),
+            count => format!("its {count} running children, for {message}"),
+        };
         match self.instance.next_timer() {
             Some((name, due)) => format!("waits for {message} or for its timer \"{name}\" at {}", time(due)),
             None => format!("waits for {message}"),
@@ -168,6 +189,7 @@ impl Detail {
     fn wake_waits(&self, wake: &WakeInfo, daemons: &[DaemonInfo]) -> String {
         let work = match self.instance.next_timer().filter(|(_, due)| *due == wake.due_at) {
             Some((name, due)) => format!("has the timer \"{name}\" due at {}", time(due)),
+            None if self.waiting_messages > 0 => "has a posted message to handle".to_owned(),
             None => "has work to do".to_owned(),
         };
         let orphaned =
@@ -177,6 +199,7 @@ impl Detail {
         let waits = match self.obstacle(daemons) {
             Some(obstacle) => format!("waits because {obstacle}"),
             None if wake.next_at > self.now => format!("waits for a retry at {}", time(wake.next_at)),
+            None if self.pulled => "waits for a pulling host to have room".to_owned(),
             None => "waits for a daemon to wake it".to_owned(),
         };
         format!("{work} and {waits}{}{}", orphaned.unwrap_or_default(), failed.unwrap_or_default())
@@ -184,6 +207,9 @@ impl Detail {
 
     /// What keeps every daemon from calling the instance's host.
     fn obstacle(&self, daemons: &[DaemonInfo]) -> Option<String> {
+        if self.pulled {
+            return None;
+        }
         let service = self.instance.service();
         let mut serving = daemons.iter().filter(|daemon| daemon.serves(&service.site)).peekable();
         if serving.peek().is_some() {

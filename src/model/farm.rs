@@ -59,6 +59,8 @@ pub struct HostInfo {
     pub live: bool,
     /// How many locks it holds.
     pub locks: u64,
+    /// The service whose work it pulls.
+    pub pulls: Option<Service>,
 }
 
 /// The work that waits for one service.
@@ -82,6 +84,10 @@ pub struct ServiceLoad {
     /// When the longest overdue of them fell due.
     #[cfg_attr(feature = "cli", schema(value_type = Option<chrono::DateTime<chrono::Utc>>))]
     pub oldest_due_at: Option<Timestamp>,
+    /// Its faulted instances.
+    pub faulted: u64,
+    /// Its running instances that have something to try again.
+    pub retrying: u64,
 }
 
 impl ServiceLoad {
@@ -89,6 +95,21 @@ impl ServiceLoad {
     pub fn depth(&self) -> u64 {
         self.queued + self.locked + self.pending
     }
+}
+
+/// The posted messages that have not been handled.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
+pub struct InboxLoad {
+    /// Those whose time has come.
+    pub waiting: u64,
+    /// Those whose time has not.
+    pub delayed: u64,
+    /// The dead letters.
+    pub dead: u64,
+    /// When the oldest that waits for a host fell due. One that waits for its instance to exist or be resumed is left out.
+    #[cfg_attr(feature = "cli", schema(value_type = Option<chrono::DateTime<chrono::Utc>>))]
+    pub oldest_at: Option<Timestamp>,
 }
 
 /// What the store knows of the farm.
@@ -104,6 +125,8 @@ pub struct Farm {
     pub hosts: Vec<HostInfo>,
     /// Every service that has a command or an unfinished instance.
     pub services: Vec<ServiceLoad>,
+    /// The posted messages.
+    pub inbox: InboxLoad,
     /// The entries in the error log.
     pub errors: u64,
     /// The locks ever taken over from hosts whose lease had run out.
@@ -125,7 +148,7 @@ pub struct FarmStatus {
     pub queue_age_seconds: Option<f64>,
     /// The instances whose timer or unfinished work is overdue.
     pub overdue_timers: u64,
-    /// The sites that no daemon serves (Q9).
+    /// The sites with a service that no daemon serves (Q9) and no host pulls.
     pub unserved_sites: Vec<String>,
     /// The services that some daemon finds down.
     pub down_services: Vec<Service>,
@@ -135,7 +158,9 @@ impl FarmStatus {
     /// Works out the totals.
     pub fn new(store: String, farm: Farm) -> Self {
         let oldest = farm.services.iter().filter_map(|load| load.oldest_queued_at).min();
-        let sites = farm.services.iter().map(|load| &load.service.site);
+        let pulled: Vec<_> = farm.hosts.iter().filter(|host| host.live).flat_map(|host| &host.pulls).collect();
+        let pushed = farm.services.iter().filter(|load| !pulled.iter().any(|service| service.is_same(&load.service)));
+        let sites = pushed.map(|load| &load.service.site);
         let unserved: BTreeSet<_> =
             sites.filter(|site| !farm.daemons.iter().any(|daemon| daemon.serves(site))).cloned().collect();
         let down: BTreeSet<_> = farm.daemons.iter().flat_map(|daemon| daemon.down.clone()).collect();

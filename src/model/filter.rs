@@ -4,7 +4,7 @@ use chrono::SecondsFormat;
 use serde::{Serialize, Serializer};
 
 use super::{
-    Condition, Error, Result, Status, Timestamp, VirtualPath,
+    Condition, Error, InstanceId, Result, Status, Timestamp, VirtualPath,
     blank::{trimmed, visible_name},
     error::unknown_word,
     limits, parse_past,
@@ -49,11 +49,15 @@ pub struct Filter {
     pub queued: bool,
     /// It has been runnable for more than [`Filter::OVERDUE_AFTER`] without being run.
     pub overdue: bool,
+    /// A timer, its unfinished work or a posted message has asked to be tried again, and has not succeeded since.
+    pub retrying: bool,
+    /// It is a child of this instance.
+    pub parent: Option<InstanceId>,
 }
 
 impl Filter {
     /// The names whose only value is `true`.
-    pub const SWITCHES: [&str; 3] = ["failed", "queued", "overdue"];
+    pub const SWITCHES: [&str; 4] = ["failed", "queued", "overdue", "retrying"];
 
     /// The names that [`Filter::parse`] knows. On the command line they have `-` for `_`.
     pub const NAMES: &[&str] = &[
@@ -75,6 +79,8 @@ impl Filter {
         "failed",
         "queued",
         "overdue",
+        "retrying",
+        "parent",
     ];
 
     /// How late a timer or unfinished work may be before it counts as overdue.
@@ -126,6 +132,8 @@ impl Filter {
             ("failed", flag(self.failed)),
             ("queued", flag(self.queued)),
             ("overdue", flag(self.overdue)),
+            ("retrying", flag(self.retrying)),
+            ("parent", self.parent.map(|parent| parent.to_string())),
         ];
         let conditions = self.conditions.iter().map(|condition| ("where", condition.to_string()));
         single.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(conditions).collect()
@@ -156,6 +164,8 @@ impl Filter {
             "failed" => switch_on(&mut self.failed, value),
             "queued" => switch_on(&mut self.queued, value),
             "overdue" => switch_on(&mut self.overdue, value),
+            "retrying" => switch_on(&mut self.retrying, value),
+            "parent" => once(&mut self.parent, value.parse()?),
             "status" => value.split(',').try_for_each(|word| parse_statuses(word).map(|more| self.status.extend(more))),
             _ => {
                 self.conditions.push(value.parse()?);

@@ -103,6 +103,11 @@ number_id!(
     "a command id"
 );
 number_id!(
+    /// Names a posted message. Later posts have higher numbers.
+    PostId,
+    "a posted message's number"
+);
+number_id!(
     /// Names an action on a filter.
     BulkId,
     "a bulk action's number"
@@ -119,6 +124,11 @@ number_id!(
 );
 
 impl Error {
+    /// The [`Code::NotFound`] error for a host's registration.
+    pub fn no_owner(id: OwnerId) -> Self {
+        Self::new(Code::NotFound, format!("owner {id} is not registered"))
+    }
+
     /// The [`Code::NotFound`] error for an instance.
     pub fn no_instance(id: InstanceId) -> Self {
         Self::new(Code::NotFound, format!("instance {id} does not exist"))

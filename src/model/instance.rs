@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
-    Cursor, Error, InstanceId, Json, Property, PropertyValue, Result, Service, Status, Timestamp, VirtualPath,
+    Cursor, Error, ExportedPost, InstanceId, Json, OnParentEnd, Property, PropertyValue, Result, Service, Status,
+    Timestamp, VirtualPath,
     blank::{trimmed, visible_name},
     limits::{self, check_count, check_json, check_name, check_text},
     time::in_range,
@@ -78,6 +79,19 @@ pub struct Instance {
     /// The status that a suspended or faulted instance goes back to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumes_as: Option<Status>,
+    /// The instance that started it as a child.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<InstanceId>,
+    /// What happens to it when its parent ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_parent_end: Option<OnParentEnd>,
+    /// What it finished with. Absent from lists, and for those who may not see state.
+    #[serde(default, deserialize_with = "Json::present", skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "cli", schema(value_type = Json, required = false))]
+    pub result: Option<Json>,
+    /// Its waiting messages in order, and its dead letters. Only an export has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inbox: Vec<ExportedPost>,
     /// Its remembered replies, oldest first. Only an export has them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replies: Vec<Reply>,
@@ -138,6 +152,15 @@ impl Instance {
             value.check().map_err(|error| error.at(format_args!("property {}", limits::quoted(name))))?;
         }
         self.replies.iter().try_for_each(Reply::check)?;
+        for post in &self.inbox {
+            post.id.iter().try_for_each(|id| check_name("the message id", id))?;
+            post.at.iter().try_for_each(|at| in_range(Some(*at)).map(drop))?;
+            check_json("a message in the inbox", &post.message)?;
+        }
+        if self.result.iter().any(|result| result.text() != "null") && !self.status.is_finished() {
+            return Err(Error::invalid("only an instance that has finished has a result"));
+        }
+        self.result.iter().try_for_each(|result| limits::check_message("the result", result))?;
         self.state.iter().try_for_each(|state| check_json("the state", state))
     }
 }
@@ -187,6 +210,12 @@ pub struct NewInstance {
     #[cfg_attr(feature = "cli", schema(value_type = Option<chrono::DateTime<chrono::Utc>>))]
     pub updated_at: Option<Timestamp>,
     pub resumes_as: Option<Status>,
+    pub parent: Option<InstanceId>,
+    pub on_parent_end: Option<OnParentEnd>,
+    #[serde(default, deserialize_with = "Json::present")]
+    #[cfg_attr(feature = "cli", schema(value_type = Json, required = false))]
+    pub result: Option<Json>,
+    pub inbox: Option<Vec<ExportedPost>>,
     pub replies: Option<Vec<Reply>>,
     #[cfg_attr(feature = "cli", schema(value_type = Json, required = false))]
     pub state: Option<Json>,
@@ -217,6 +246,10 @@ impl NewInstance {
             created_at: None,
             updated_at: None,
             resumes_as: None,
+            parent: None,
+            on_parent_end: None,
+            result: None,
+            inbox: None,
             replies: None,
             state: None,
         }
@@ -235,6 +268,8 @@ impl NewInstance {
         }
         let created_at = in_range(self.created_at.or(self.updated_at).or(Some(now)))?;
         let timers = self.timers.unwrap_or_default().into_iter().map(|(name, due)| Ok((name, in_range(Some(due))?)));
+        let (mut replies, mut ids) = (self.replies.unwrap_or_default(), std::collections::HashSet::new());
+        replies.retain(|reply| ids.insert(reply.message_id.clone()));
         let instance = Instance {
             id: self.id.unwrap_or_else(InstanceId::generate),
             site: visible_name(&self.site),
@@ -252,12 +287,13 @@ impl NewInstance {
             created_at,
             updated_at: in_range(self.updated_at.or(Some(created_at)))?,
             resumes_as: self.resumes_as,
-            replies: self.replies.unwrap_or_default(),
+            parent: self.parent,
+            on_parent_end: self.parent.map(|_| self.on_parent_end.unwrap_or_default()),
+            result: self.result,
+            inbox: self.inbox.unwrap_or_default(),
+            replies,
             state: Some(self.state.unwrap_or_else(Json::null)),
         };
-        if instance.replies.len() > limits::REPLIES {
-            return Err(Error::new(super::Code::TooLarge, format!("there are more than {} replies", limits::REPLIES)));
-        }
         instance.check()?;
         Ok(instance)
     }

@@ -64,6 +64,10 @@ pub(crate) struct Verbatim<'a> {
     state: Option<&'a RawValue>,
     #[serde(borrow, alias = "replies")]
     reply: Option<&'a RawValue>,
+    #[serde(borrow, alias = "inbox", alias = "message")]
+    posts: Option<&'a RawValue>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
     /// Its text is cut to size, not refused.
     #[serde(borrow)]
     fault: Option<&'a RawValue>,
@@ -72,6 +76,6 @@ pub(crate) struct Verbatim<'a> {
 #[cfg(feature = "cli")]
 impl Verbatim<'_> {
     pub(crate) fn len(&self) -> usize {
-        [self.state, self.reply, self.fault].iter().flatten().map(|raw| raw.get().len()).sum()
+        [self.state, self.reply, self.posts, self.result, self.fault].iter().flatten().map(|raw| raw.get().len()).sum()
     }
 }

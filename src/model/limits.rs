@@ -15,11 +15,17 @@ pub const NESTING: usize = 100;
 pub const ENTRIES: usize = 100;
 /// The longest property value, as JSON. Name and value must fit one index entry together.
 pub const PROPERTY_BYTES: usize = 2048;
-/// How many message ids an instance remembers, with their replies.
+/// The largest posted message, and the largest result.
+pub const MESSAGE_BYTES: usize = 1 << 20;
+/// The most posts in one commit, a step's children included. Their messages have [`STATE_BYTES`] together.
+pub const POSTS: usize = 20_000;
+/// With this many messages in line at an instance, further posts to it are refused. Those of steps are not.
+pub const WAITING_POSTS: u64 = 1_000_000;
+/// How many message ids an instance remembers, with their replies, however old they are.
 pub const REPLIES: usize = 32;
 /// An imported instance without its state and replies. One at every limit takes 2.5 MiB if each character is escaped.
 pub const IMPORT_FIELD_BYTES: usize = 3 << 20;
-/// A whole imported instance. No export is longer.
+/// A whole imported instance.
 pub const IMPORT_BYTES: usize = (1 + REPLIES) * STATE_BYTES + IMPORT_FIELD_BYTES;
 
 pub(crate) fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
@@ -33,6 +39,46 @@ pub(crate) fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
 pub(crate) fn check_json(what: &str, json: &Json) -> Result<()> {
     check_size(what, json.text().len(), STATE_BYTES)?;
     check_nesting(what, json.text().as_bytes(), NESTING)
+}
+
+/// For a posted message or a result. The news of a child's end holds its result, and so has one level more.
+pub(crate) fn check_message(what: &str, json: &Json) -> Result<()> {
+    check_size(what, json.text().len(), MESSAGE_BYTES)?;
+    check_nesting(what, json.text().as_bytes(), NESTING - 1)
+}
+
+/// Reads a list, and stops at the first item past [`POSTS`].
+#[cfg(feature = "cli")]
+pub(crate) fn few_enough<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: serde::Deserialize<'de>,
+{
+    struct Items<T>(Vec<T>);
+
+    impl<'de, T: serde::Deserialize<'de>> serde::de::Visitor<'de> for Items<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a list")
+        }
+
+        fn visit_unit<E>(self) -> Result<Vec<T>, E> {
+            Ok(self.0)
+        }
+
+        fn visit_seq<A: serde::de::SeqAccess<'de>>(mut self, mut items: A) -> Result<Vec<T>, A::Error> {
+            while let Some(item) = items.next_element()? {
+                if self.0.len() == POSTS {
+                    return Err(serde::de::Error::custom(format_args!("the list is over the limit of {POSTS} items")));
+                }
+                self.0.push(item);
+            }
+            Ok(self.0)
+        }
+    }
+
+    deserializer.deserialize_any(Items(Vec::new()))
 }
 
 /// serde_json limits the depth of what it parses, but not of what it writes or keeps as text.

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
-
 use super::{
-    Clock, Code, Command, Error, Fence, Instance, InstanceId, Json, LockId, NewInstance, OwnerId, Progress, Result,
-    Service, Timestamp, Trigger,
+    Clock, Code, Command, Error, Fence, Incoming, Instance, InstanceId, Json, LockId, NewInstance, OwnerId, Progress,
+    Result, Service, Timestamp, Trigger,
     limits::{check_name, quoted},
     site_key,
 };
@@ -15,34 +13,6 @@ use super::{
 const SUSPECT_AFTER: u32 = 2;
 /// Lone runs that take down the host before the instance is faulted (I8).
 const LONE_RUNS: u32 = 5;
-
-/// One host process's registration.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Owner {
-    /// Made up by the host, so that registering twice is safe.
-    pub id: OwnerId,
-    /// The machine it runs on.
-    pub machine: String,
-    /// How long its locks outlive its last renewal.
-    pub lease: Duration,
-}
-
-impl Owner {
-    /// Refuses names that could not be stored.
-    pub fn check(&self) -> Result<()> {
-        check_name("the machine name", &self.machine)
-    }
-}
-
-/// The store's answer to a renewal (I3).
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-#[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
-pub struct Renewal {
-    /// The named locks that the owner no longer holds.
-    pub lost: Vec<LockId>,
-    /// The named locks that somebody waits for.
-    pub wanted: Vec<LockId>,
-}
 
 /// Which instance is meant.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -59,6 +29,22 @@ pub enum Target {
 }
 
 impl Target {
+    /// The id, if it is one.
+    pub fn id(&self) -> Option<InstanceId> {
+        if let Self::Id(id) = self { Some(*id) } else { None }
+    }
+
+    /// The workflow and the key, if it is a key.
+    pub fn key(&self) -> Option<(&str, &str)> {
+        if let Self::Key { workflow, key } = self { Some((workflow, key)) } else { None }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let Self::Key { workflow, key } = self else { return Ok(()) };
+        check_name("the workflow name", workflow)?;
+        check_name("the key", key)
+    }
+
     /// The error for a target that names no instance.
     pub fn not_found(&self) -> Error {
         match self {
@@ -80,7 +66,7 @@ pub enum Purpose {
     },
     /// To apply the command that is in the store (I4).
     Control,
-    /// To fire a timer or do unfinished work (I7).
+    /// To fire a timer, do unfinished work or handle a posted message (I7).
     Run,
 }
 
@@ -167,10 +153,7 @@ impl LockRequest {
                 return Err(Error::invalid("the site to create the instance in is not the host's own"));
             }
         }
-        if let Target::Key { workflow, key } = &self.target {
-            check_name("the workflow name", workflow)?;
-            check_name("the key", key)?;
-        }
+        self.target.check()?;
         match &self.purpose {
             Purpose::Message { id: Some(id) } => check_name("the message id", id),
             _ => Ok(()),
@@ -235,7 +218,9 @@ impl From<Busy> for Error {
 pub struct Found {
     /// For a control request: the instance's command.
     pub command: Option<Command>,
-    /// For a message with an id: the reply that it got before.
+    /// For a run: the posted message that is first in line.
+    pub post: Option<(Incoming, Json)>,
+    /// For a message with an id, sent or posted: the reply that it got before.
     pub reply: Option<Json>,
 }
 
@@ -246,7 +231,7 @@ pub struct Held {
     pub lock: LockId,
     /// The fence that the next save must name.
     pub fence: Fence,
-    /// Whether a lock request created the instance, and no step of it has succeeded yet.
+    /// Whether a lock request or a post created the instance, and no step of it has succeeded yet.
     pub created: bool,
     /// The instance, with its state.
     pub instance: Instance,
@@ -254,6 +239,10 @@ pub struct Held {
     pub progress: Progress,
     /// The host deaths that count against it since its last save (I8).
     pub crashes: u32,
+    /// How many posted messages are in its line.
+    pub waiting_posts: u64,
+    /// The message of a [`Trigger::Posted`], from the grant until the step takes it.
+    pub message: Option<Json>,
     /// What the lock was granted for, until a save completes that.
     pub trigger: Option<Trigger>,
     /// The version that the taker named.
@@ -267,7 +256,12 @@ pub struct Held {
 impl Held {
     /// When the instance next has something to do.
     pub fn due_at(&self) -> Option<Timestamp> {
-        self.progress.due_at(&self.instance)
+        self.progress.due_at(&self.instance).into_iter().chain(self.posts_due_at()).min()
+    }
+
+    /// When it may handle the first message in its line, if there is one.
+    pub(super) fn posts_due_at(&self) -> Option<Timestamp> {
+        self.progress.posts_from(&self.instance, Timestamp::UNIX_EPOCH).filter(|_| self.waiting_posts > 0)
     }
 
     /// How many times in a row the step at hand has asked to be tried again.

@@ -1,7 +1,9 @@
 //! The vocabulary of wfms and its rules, as plain data and pure functions. Nothing here does I/O.
 
+pub(crate) mod addressing;
 mod blank;
 mod bulk;
+mod child;
 pub(crate) mod clock;
 mod command;
 mod condition;
@@ -15,17 +17,24 @@ mod farm;
 mod filter;
 #[cfg(feature = "cli")]
 mod fingerprint;
+#[cfg(feature = "cli")]
+mod finished;
 mod group;
 pub(crate) mod ids;
 mod instance;
 mod json;
 pub mod limits;
 pub(crate) mod lock;
+pub(crate) mod owner;
 mod page;
+mod post;
+pub(crate) mod posted;
 pub(crate) mod progress;
 pub(crate) mod property;
 pub(crate) mod repeat;
+pub(crate) mod route;
 pub(crate) mod save;
+mod schedule;
 #[cfg(feature = "cli")]
 mod schemas;
 pub(crate) mod service;
@@ -33,6 +42,7 @@ pub(crate) mod signal;
 mod status;
 mod stored_filter;
 mod text;
+mod ticks;
 mod time;
 mod token;
 mod transition;
@@ -44,24 +54,30 @@ pub(crate) use self::{
 };
 pub use self::{
     bulk::{Bulk, BulkPlan, BulkState, NewBulk, Rate},
+    child::{Child, Ending, OnParentEnd},
     command::{Accepted, Command, CommandState, ErrorEntry, HistoryEntry, Operation, Outcome, Receipt, Request},
     condition::{Comparison, Condition},
     error::{Code, Error, Failure, Result},
     explain::{Detail, Explained, LockInfo, WakeInfo},
-    farm::{Activity, DaemonInfo, Farm, FarmStatus, HostInfo, ServiceLoad},
+    farm::{Activity, DaemonInfo, Farm, FarmStatus, HostInfo, InboxLoad, ServiceLoad},
     filter::Filter,
     group::{Field, Group},
-    ids::{BulkId, CommandId, InstanceId, OwnerId},
+    ids::{BulkId, CommandId, InstanceId, OwnerId, PostId},
     instance::{Fault, Instance, NewInstance, Properties, Reply},
     json::Json,
     page::{Cursor, Page, PageRequest},
+    post::{Awaited, Post},
+    posted::{Destination, ExplainedPost, ExportedPost, PostFilter, PostKind, PostState, Posted},
+    progress::RetryPolicy,
     property::Property,
+    schedule::{Missed, Schedule, ScheduleInfo},
     service::{Service, VirtualPath, site_key},
     status::{Action, Status},
-    time::{Timestamp, When, parse_past},
+    ticks::Ticks,
+    time::{Span, Timestamp, When, parse_past},
     token::{Role, Token},
 };
 #[cfg(feature = "cli")]
-pub(crate) use self::{fingerprint::Fingerprint, json::Verbatim};
+pub(crate) use self::{fingerprint::Fingerprint, finished::Finished, json::Verbatim};
 // Outside the crate, these are only in `provider::protocol`.
 pub(crate) use crate::provider::protocol::*;

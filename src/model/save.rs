@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{
-    Action, Clock, Code, Command, CommandId, Error, Failure, Fence, Held, Instance, Json, LockId, Progress, Property,
-    Reply, Result, SaveId, SaveKey, Status, Timestamp, Trigger, When, doubling_backoff, instance::distinct,
+    Action, Clock, Code, Command, CommandId, Ending, Error, Failure, Fate, Fence, Held, Incoming, Instance, Json,
+    LockId, NewPost, Post, Progress, Property, Reply, Result, RetryPolicy, SaveId, SaveKey, Status, Timestamp, Trigger,
+    When, doubling_backoff, instance::distinct,
 };
 
 /// How a step ended. Only `Changes` changes the state (I9).
@@ -17,7 +18,7 @@ pub enum StepOutcome {
     /// It refuses a message or a cancel. A timer or unfinished work has nobody to tell, so there it is a fault.
     Reject(Failure),
     /// It may work later.
-    Retry(Failure),
+    Retry(Failure, RetryPolicy),
     /// It stops the instance until an operator has looked at it.
     Fault(Failure),
 }
@@ -44,6 +45,11 @@ pub struct Changes {
     /// The answer to the message, remembered if the message has an id.
     #[serde(deserialize_with = "Json::present")]
     pub reply: Option<Json>,
+    /// What the instance finishes with.
+    #[serde(deserialize_with = "Json::present")]
+    pub result: Option<Json>,
+    /// Messages to post and children to start. The engine addresses them and adds them to the save.
+    pub posts: Vec<Post>,
 }
 
 /// One atomic write under a lock.
@@ -55,7 +61,7 @@ pub struct Save {
     pub lock: LockId,
     /// The fence that must still be current.
     pub fence: Fence,
-    /// The instance as it is to be. Without a state, the stored one stays.
+    /// The instance as it is to be. Without a state or a result, the stored one stays.
     pub instance: Instance,
     /// How its timers and unfinished work are getting on.
     pub progress: Progress,
@@ -69,6 +75,15 @@ pub struct Save {
     pub reply: Option<Reply>,
     /// The command that this save ends as `applied` (I4).
     pub applies: Option<CommandId>,
+    /// The posted message that the step was for, and what becomes of it.
+    pub handles: Option<(Incoming, Fate)>,
+    /// What is posted in the same commit, in order.
+    pub posts: Vec<NewPost>,
+    /// Whether the instance, which never started, is deleted instead of written. The other messages in its line are
+    /// routed anew, and its parent is told.
+    pub abandons: bool,
+    /// The store's time when the step ended.
+    pub prepared_at: Timestamp,
     /// Whether the lock stays held.
     pub keep_lock: bool,
 }
@@ -80,6 +95,8 @@ pub struct Saved {
     pub fence: Fence,
     /// Whether somebody waits for the lock.
     pub wanted: bool,
+    /// How many posted messages are in the instance's line now.
+    pub waiting_posts: u64,
     /// The store's time.
     pub clock: Clock,
 }
@@ -90,11 +107,22 @@ impl Held {
         self.check_running()?;
         Ok(match (outcome, &self.trigger) {
             (StepOutcome::Changes(changes), _) => Some(self.prepare(changes)?),
-            (StepOutcome::Reject(_) | StepOutcome::Retry(_), Some(Trigger::Message(_))) => None,
+            (StepOutcome::Reject(_) | StepOutcome::Retry(..), Some(Trigger::Message(_))) => None,
+            (StepOutcome::Retry(Failure { code, message }, RetryPolicy { max_attempts: Some(most), .. }), _)
+                if self.retries().saturating_add(1) >= most =>
+            {
+                let message = format!("attempt {most} of {most} failed: {message}");
+                Some(self.prepare_fault(&Failure { code, message }))
+            }
             // The command's own attempts bring it back, and the instance stays closed to other steps until then.
-            (StepOutcome::Retry(_), Some(Trigger::Cancel { .. })) => None,
+            (StepOutcome::Retry(..), Some(Trigger::Cancel { .. })) => None,
             (StepOutcome::Reject(_), Some(Trigger::Cancel { .. })) => Some(self.unchanged()),
-            (StepOutcome::Retry(failure), _) => Some(self.prepare_retry(&failure)?),
+            (StepOutcome::Reject(failure), Some(Trigger::Posted(post))) => {
+                let mut save = Save { abandons: self.created, ..self.unchanged() };
+                save.settle(post.clone(), Fate::Dead(Failure::new(&failure.code, &failure.message)));
+                Some(save)
+            }
+            (StepOutcome::Retry(failure, policy), _) => Some(self.prepare_retry(&failure, policy)?),
             (StepOutcome::Reject(failure) | StepOutcome::Fault(failure), _) => Some(self.prepare_fault(&failure)),
         })
     }
@@ -120,7 +148,22 @@ impl Held {
     pub fn prepare_fault(&self, failure: &Failure) -> Save {
         let mut save = self.unchanged();
         save.instance.fault_with(failure, self.clock.latest());
+        if let Some(Trigger::Posted(post)) = &self.trigger {
+            save.settle(post.clone(), Fate::Faulted(Failure::new(&failure.code, &failure.message)));
+        }
         save
+    }
+
+    /// The save that answers a posted message whose id is remembered, and keeps the lock for the next.
+    pub(super) fn prepare_repeat(&self, post: Incoming, reply: Json) -> Save {
+        let mut save = Save { keep_lock: true, ..self.unchanged() };
+        save.settle(post, Fate::Answered(reply));
+        save
+    }
+
+    /// For an instance that has not started, and whose next message may not start it.
+    pub(super) fn prepare_abandonment(&self) -> Save {
+        Save { abandons: true, ..self.unchanged() }
     }
 
     /// Catches up with a save that the store has taken.
@@ -129,6 +172,7 @@ impl Held {
         self.instance = Instance { state, updated_at: saved.clock.earliest(), ..save.instance };
         (self.progress, self.fence, self.clock) = (save.progress, saved.fence, saved.clock);
         (self.created, self.crashes, self.trigger) = (save.unstarted, 0, None);
+        (self.waiting_posts, self.message) = (saved.waiting_posts, None);
     }
 
     fn check_running(&self) -> Result<()> {
@@ -142,16 +186,18 @@ impl Held {
         Err(Error::new(code, format!("instance {id} is {status}")))
     }
 
-    fn prepare_retry(&self, failure: &Failure) -> Result<Save> {
+    fn prepare_retry(&self, failure: &Failure, policy: RetryPolicy) -> Result<Save> {
         let (mut save, trigger) = (self.unchanged(), self.trigger.as_ref().unwrap_or(&Trigger::Run));
-        let again =
-            When::After(doubling_backoff(self.progress.retrying.count(trigger))).resolve(self.clock.latest())?;
+        let failure = Failure::new(&failure.code, &failure.message);
+        let delay = policy.after.unwrap_or_else(|| doubling_backoff(self.retries()));
+        let again = When::After(delay).resolve(self.clock.latest())?;
         match trigger {
             Trigger::Timer(name) => _ = save.instance.timers.insert(name.clone(), again),
+            Trigger::Posted(post) => save.settle(post.clone(), Fate::Retrying(failure.clone())),
             _ if self.instance.status == Status::Active => save.progress.run_at = Some(again),
             _ => return Err(Error::invalid("there is no step to retry; release the lock instead")),
         }
-        save.progress.retrying.add(trigger, Failure::new(&failure.code, &failure.message));
+        save.progress.retrying.add(trigger, failure, again);
         Ok(save)
     }
 
@@ -167,6 +213,10 @@ impl Held {
             properties_changed: false,
             reply: None,
             applies: None,
+            handles: None,
+            posts: Vec::new(),
+            abandons: false,
+            prepared_at: self.clock.earliest(),
             keep_lock: false,
         }
     }
@@ -199,7 +249,7 @@ impl Held {
         }
         let taker_version = self.version.filter(|_| changes.state.is_some());
         instance.version = changes.version.or(taker_version).unwrap_or(instance.version);
-        instance.state = changes.state;
+        (instance.state, instance.result) = (changes.state, changes.result);
         save.keys_changed = instance.keys != self.instance.keys;
         save.properties_changed = instance.properties != self.instance.properties;
 
@@ -212,8 +262,17 @@ impl Held {
             }
             _ => save.enter(changes.status.unwrap_or(self.instance.status)),
         }
-        if let Some(Trigger::Message(Some(id))) = &self.trigger {
-            save.reply = Some(Reply { message_id: id.clone(), reply: changes.reply.unwrap_or_else(Json::null) });
+        let reply = changes.reply.unwrap_or_else(Json::null);
+        if let Some(id) = self.trigger.as_ref().and_then(Trigger::message_id) {
+            save.reply = Some(Reply { message_id: id.to_owned(), reply: reply.clone() });
+        }
+        if let Some(Trigger::Posted(post)) = &self.trigger {
+            super::limits::check_json("the reply", &reply)?;
+            save.settle(post.clone(), Fate::Answered(reply));
+        }
+        if self.trigger == Some(Trigger::Run) && self.waiting_posts > 0 {
+            // The next piece of work goes behind the messages that are waiting.
+            save.progress.run_at = None;
         }
         if matches!(self.trigger, Some(Trigger::Run) | None) || save.instance.status != Status::Active {
             save.progress.retrying.forget_run();
@@ -231,6 +290,16 @@ impl Save {
         self.progress.due_at(&self.instance)
     }
 
+    /// From when the instance may handle the messages in its line. `None` while it may not.
+    pub fn posts_from(&self) -> Option<Timestamp> {
+        self.progress.posts_from(&self.instance, self.prepared_at)
+    }
+
+    /// Whether a message leaves the instance's line.
+    pub fn consumes(&self) -> bool {
+        self.handles.as_ref().is_some_and(|(_, fate)| fate.is_final())
+    }
+
     /// What names it, in this and every repeat.
     pub fn key(&self) -> SaveKey {
         SaveKey { instance: self.instance.id, lock: self.lock, fence: self.fence, id: self.id }
@@ -241,6 +310,15 @@ impl Save {
         if status.is_finished() {
             self.progress = Progress::default();
         }
+        let ending = Ending::of(status);
+        self.posts.extend(ending.and_then(|ending| self.instance.tell_parent(ending, self.instance.result.clone())));
+    }
+
+    fn settle(&mut self, post: Incoming, fate: Fate) {
+        if fate.is_final() {
+            self.progress.retrying.forget_post(post.id);
+        }
+        self.handles = Some((post, fate));
     }
 
     fn act(&mut self, command: CommandId, action: Action, reason: Option<String>) {

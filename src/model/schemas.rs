@@ -8,7 +8,7 @@ use utoipa::{
     },
 };
 
-use super::{Cursor, Filter, Group, Json, Operation};
+use super::{Cursor, Filter, Group, Json, Operation, Schedule, ScheduleInfo};
 
 macro_rules! schema {
     ($name:ty, $description:literal, $builder:expr) => {
@@ -34,6 +34,15 @@ fn filter() -> ObjectBuilder {
     })
 }
 
+/// A schedule's own schema admits no further fields, so it cannot be one of two parts.
+fn schedule_info() -> ObjectBuilder {
+    let RefOr::T(Schema::Object(schedule)) = Schedule::schema() else { unreachable!("a schedule is a struct") };
+    let time = || of_type(SchemaType::from_iter([Type::String, Type::Null]));
+    let info = ObjectBuilder::from(schedule).property("paused", of_type(Type::Boolean)).required("paused");
+    info.property("next_at", time()).property("last_at", time())
+}
+
+schema!(ScheduleInfo, "A schedule, with whether it is paused and its next and last ticks.", schedule_info());
 schema!(Json, "Any JSON value, kept byte for byte.", of_type(SchemaType::AnyValue));
 schema!(Cursor, "Pass it as `cursor` to get the next page.", of_type(Type::String));
 schema!(Filter, "Tests that an instance must all pass, named as the parameters of a list.", filter());

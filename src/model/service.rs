@@ -113,6 +113,11 @@ impl Service {
         limits::check_name("the site name", &site)?;
         Ok(Self { site, path: path.parse()? })
     }
+
+    /// Whether the two lead to the same hosts, however each is spelt.
+    pub fn is_same(&self, other: &Self) -> bool {
+        site_key(&self.site) == site_key(&other.site) && self.path.normalized() == other.path.normalized()
+    }
 }
 
 impl fmt::Display for Service {

@@ -7,14 +7,14 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{CommandId, InstanceId, LockId, ServiceId};
+use super::{CommandId, InstanceId, LockId, PostId, ServiceId};
 
 /// Who a signal is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Topic {
     /// Those who deliver commands and wake instances.
     Queue,
-    /// Holders of locks, and those who wait for one.
+    /// Holders of locks, and those who wait for one or for a reply.
     Locks,
 }
 
@@ -26,6 +26,10 @@ pub enum Signal {
     Queued(ServiceId, CommandId),
     /// An instance of the service that nobody holds is runnable in this many milliseconds.
     Due(ServiceId, u64),
+    /// There are posts to route, or an instance has ended and left messages or children.
+    Posted,
+    /// A posted message whose sender waits has been handled, or has failed.
+    Settled(PostId),
     /// Somebody waits for this lock.
     Wanted(LockId),
     /// This lock has been seized, or its instance deleted.
@@ -66,7 +70,7 @@ impl Signal {
     /// Who it is for.
     pub fn topic(self) -> Topic {
         match self {
-            Self::Queued(..) | Self::Due(..) => Topic::Queue,
+            Self::Queued(..) | Self::Due(..) | Self::Posted => Topic::Queue,
             _ => Topic::Locks,
         }
     }

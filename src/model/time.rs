@@ -141,6 +141,30 @@ impl TryFrom<String> for When {
     }
 }
 
+/// A duration that is written as `30s` or `2h`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        const LONGEST: Duration = Duration::from_hours(100 * 366 * 24);
+        check_units(text)?;
+        let span = parse_duration(text).filter(|span| *span <= LONGEST).map(Self);
+        span.ok_or_else(|| Error::invalid(format!("{} is not a duration such as \"30s\"", quoted(text))))
+    }
+}
+
+impl TryFrom<String> for Span {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

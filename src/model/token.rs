@@ -17,8 +17,10 @@ pub enum Role {
     Viewer,
     /// Also reads state and controls instances.
     Operator,
-    /// Registers owners, locks and saves.
+    /// Registers owners, locks, saves and posts.
     Host,
+    /// Posts messages and awaits results, and nothing else.
+    Client,
 }
 
 impl TryFrom<String> for Role {

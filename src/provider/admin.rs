@@ -27,6 +27,10 @@ pub struct Retention {
     pub finished: Option<Duration>,
     /// History entries and the records of bulk actions, from their end.
     pub history: Option<Duration>,
+    /// Message ids with their replies, from their step. An instance keeps its last 32 all the same.
+    pub message_ids: Option<Duration>,
+    /// Dead letters, from when they became one.
+    pub dead_letters: Option<Duration>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,11 +60,16 @@ impl Admin {
 
     /// Deletes some of what is older than `retention` allows, expired sessions, and the records of long-dead processes.
     ///
-    /// Returns how many instances and history entries went; call it again until that is zero.
+    /// Returns how many things went; call it again until that is zero.
     pub async fn purge(&self, retention: Retention) -> Result<u64> {
         let now = self.query.now().await?;
         let before = |age: Option<Duration>| now.checked_sub_signed(TimeDelta::from_std(age?).ok()?);
-        let purge = Purge { finished_before: before(retention.finished), history_before: before(retention.history) };
+        let purge = Purge {
+            finished_before: before(retention.finished),
+            history_before: before(retention.history),
+            message_ids_before: before(retention.message_ids),
+            dead_letters_before: before(retention.dead_letters),
+        };
         if let Some(before) = purge.history_before {
             Bulks { query: self.query.clone(), control: self.control.clone() }.forget_history(before).await?;
         }

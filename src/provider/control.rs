@@ -45,10 +45,14 @@ pub enum Imported {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Purge {
-    /// Finished instances whose last save was before this.
+    /// Finished instances whose last save was before this, unless their parent has not finished.
     pub finished_before: Option<Timestamp>,
     /// History entries that ended before this.
     pub history_before: Option<Timestamp>,
+    /// Message ids that were handled before this, but for each instance's last [`limits::REPLIES`](crate::model::limits::REPLIES).
+    pub message_ids_before: Option<Timestamp>,
+    /// Dead letters that became one before this.
+    pub dead_letters_before: Option<Timestamp>,
 }
 
 /// The command queue (Q1 to Q10), the search for runnable instances (I7), and all other writes that need no lock.
@@ -91,7 +95,7 @@ pub trait Control: Send + Sync {
     /// An instance that is invalid, or whose key is taken, is refused alone. Pass a few thousand at most.
     async fn import(&self, instances: Vec<NewInstance>) -> Result<Vec<Result<Imported>>>;
 
-    /// Deletes some of what is old enough, and says how many instances and history entries went.
+    /// Deletes some of what is old enough, and says how many things went.
     ///
     /// Once that is zero, it has also deleted expired records, and instances that a dead host created and never saved.
     async fn purge(&self, purge: Purge) -> Result<u64>;

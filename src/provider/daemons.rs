@@ -42,7 +42,7 @@ impl dyn Query + '_ {
 
     /// Daemons, hosts and waiting work. This reads the whole queue.
     pub async fn farm(&self) -> Result<Farm> {
-        let Workload { now, hosts, services, errors, takeovers } = self.workload().await?;
-        Ok(Farm { now, daemons: self.daemons().await?, hosts, services, errors, takeovers })
+        let Workload { now, hosts, services, inbox, errors, takeovers } = self.workload().await?;
+        Ok(Farm { now, daemons: self.daemons().await?, hosts, services, inbox, errors, takeovers })
     }
 }

@@ -10,13 +10,16 @@ pub mod conformance;
 mod control;
 mod daemons;
 mod factory;
+mod inbox;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod posts;
 pub mod protocol;
 mod providers;
 mod query;
 mod record;
 mod registry;
+mod schedules;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod sql;
 #[cfg(feature = "sqlite")]
@@ -28,10 +31,13 @@ pub use async_trait::async_trait;
 pub use bulks::{Advance, Bulks};
 pub use control::{BulkStep, Control, Imported, Purge, Scope};
 pub use factory::{Factory, Open};
+pub use inbox::{Inbox, Mend};
+pub use posts::Posts;
 pub use providers::Providers;
 pub use query::{Outcomes, Query, Workload};
 pub use record::{Record, RecordWrite, Records, Which};
 pub use registry::Registry;
+pub use schedules::Schedules;
 #[cfg(feature = "sqlite")]
 pub use sqlite::Memory;
 pub use store::Store;

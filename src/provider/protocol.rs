@@ -1,15 +1,19 @@
 //! What passes between the engine and a store, and the rules that a store applies to it. Applications need none of this.
 
 pub use crate::model::{
+    addressing::{NewPost, Workflows},
     clock::Clock,
     contest::{Contest, LockState},
     decision::Decision,
     delivery::{Claim, ClaimRequest, Report, Reported, RetrySchedule, Verdict, Wake, doubling_backoff},
     ids::{Fence, LockId, ServiceId},
-    lock::{Attempt, Busy, Creation, Found, Held, LockRequest, Owner, Purpose, Renewal, Target, Waiting},
+    lock::{Attempt, Busy, Creation, Found, Held, LockRequest, Purpose, Target, Waiting},
+    owner::{Owner, Renewal, Serves},
+    posted::{Fate, Incoming},
     progress::{Progress, Retrying},
     property::PropertyValue,
     repeat::{RecentSaves, SaveId, SaveKey},
+    route::{Recipient, Route},
     save::{Changes, Save, Saved, StepOutcome},
     service::KnownService,
     signal::{Signal, Topic},

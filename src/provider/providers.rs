@@ -6,7 +6,10 @@ use super::{
     admin::Admin,
     bulks::{Advance, Bulks},
     control::Control,
+    inbox::Inbox,
+    posts::Posts,
     query::Query,
+    schedules::Schedules,
     store::Store,
 };
 use crate::model::{
@@ -25,6 +28,12 @@ pub struct Providers {
     pub query: Arc<dyn Query>,
     /// The command queue and activation.
     pub control: Arc<dyn Control>,
+    /// Posted messages.
+    pub inbox: Arc<dyn Inbox>,
+    /// Posting, and waiting for replies and results.
+    pub posts: Posts,
+    /// Schedules.
+    pub schedules: Schedules,
     /// Actions on a filter.
     pub bulks: Bulks,
     /// Migration, import, retention and tokens.
@@ -32,16 +41,25 @@ pub struct Providers {
 }
 
 impl Providers {
-    /// Bundles three providers of one store.
-    pub fn new(name: &str, store: Arc<dyn Store>, query: Arc<dyn Query>, control: Arc<dyn Control>) -> Self {
+    /// Bundles four providers of one store.
+    pub fn new(
+        name: &str,
+        store: Arc<dyn Store>,
+        query: Arc<dyn Query>,
+        control: Arc<dyn Control>,
+        inbox: Arc<dyn Inbox>,
+    ) -> Self {
+        let posts = Posts::new(inbox.clone(), store.clone(), query.clone());
+        let schedules =
+            Schedules { query: query.clone(), control: control.clone(), inbox: inbox.clone(), posts: posts.clone() };
         let bulks = Bulks { query: query.clone(), control: control.clone() };
         let admin = Admin { store: store.clone(), query: query.clone(), control: control.clone() };
-        Self { name: name.into(), store, query, control, bulks, admin }
+        Self { name: name.into(), store, query, control, inbox, posts, schedules, bulks, admin }
     }
 
-    /// Bundles one value that is all three.
-    pub fn of<P: Store + Query + Control + 'static>(name: &str, provider: Arc<P>) -> Self {
-        Self::new(name, provider.clone(), provider.clone(), provider)
+    /// Bundles one value that is all four.
+    pub fn of<P: Store + Query + Control + Inbox + 'static>(name: &str, provider: Arc<P>) -> Self {
+        Self::new(name, provider.clone(), provider.clone(), provider.clone(), provider)
     }
 
     /// One instance, with what it is waiting for.

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::record::{Records, Which};
 use crate::model::{
     Activity, BulkId, Code, Command, CommandId, Cursor, Detail, ErrorEntry, Field, Filter, Group, HistoryEntry,
-    HostInfo, Instance, InstanceId, Outcome, Page, PageRequest, Result, ServiceLoad, Timestamp,
+    HostInfo, InboxLoad, Instance, InstanceId, Outcome, Page, PageRequest, Result, ServiceLoad, Target, Timestamp,
 };
 
 /// How many entries the provided methods read at a time.
@@ -20,6 +20,7 @@ pub struct Workload {
     pub now: Timestamp,
     pub hosts: Vec<HostInfo>,
     pub services: Vec<ServiceLoad>,
+    pub inbox: InboxLoad,
     pub errors: u64,
     pub takeovers: u64,
 }
@@ -56,14 +57,14 @@ pub trait Query: Send + Sync {
 
     /// Instances in the order of [`Instance::cursor`], newest first.
     ///
-    /// Only `whole` ones have their state and remembered replies. Their page ends early rather than grow past a few
+    /// Only `whole` ones have their state, result, inbox and remembered replies. Their page ends early rather than grow past a few
     /// megabytes.
     async fn instances(&self, filter: &Filter, page: PageRequest, whole: bool) -> Result<Page<Instance>>;
 
     /// Groups, largest first, at most `limit` of them. Without fields there is exactly one.
     async fn count(&self, filter: &Filter, by: &[Field], limit: Option<usize>) -> Result<Vec<Group>>;
 
-    /// One instance, or `not-found`.
+    /// One instance with its result, or `not-found`.
     async fn get(&self, id: InstanceId, with_state: bool) -> Result<Detail>;
 
     /// The commands in the queue, oldest first.
@@ -85,6 +86,29 @@ pub trait Query: Send + Sync {
     async fn cursors(&self, filter: &Filter, page: PageRequest) -> Result<Page<Cursor>> {
         let Page { items, next } = self.instances(filter, page, false).await?;
         Ok(Page { items: items.iter().map(Instance::cursor).collect(), next })
+    }
+
+    /// The instances that a target names, with their results. A key without a site may name several: two are enough.
+    ///
+    /// Whoever waits for a result calls this again and again.
+    async fn named(&self, target: &Target, site: Option<&str>) -> Result<Vec<Instance>> {
+        let ids = match target.clone() {
+            Target::Id(id) => self.existing(&[id]).await?,
+            Target::Key { workflow, key } => {
+                let filter = Filter {
+                    site: site.map(str::to_owned),
+                    workflow: Some(workflow),
+                    key: Some(key),
+                    ..Filter::default()
+                };
+                self.cursors(&filter, PageRequest::first(2)).await?.items.into_iter().map(Cursor::instance).collect()
+            }
+        };
+        let mut found = Vec::new();
+        for id in ids {
+            found.push(self.get(id, false).await?.instance);
+        }
+        Ok(found)
     }
 
     /// Those of the given instances that are in the store, in any order.

@@ -11,11 +11,11 @@ use crate::model::{
 /// Leases, locks and saves. Every operation is safe to repeat.
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// Registers a host process and starts its lease.
+    /// Registers a host process and starts its lease. The workflows that it declares become known.
     async fn register_owner(&self, owner: &Owner) -> Result<()>;
 
     /// Renews a lease, even one that has run out, and frees the owner's locks that are not named and are older than a
-    /// lease (I3). Fails with `not-found` if the owner is not registered.
+    /// lease (I3). A lock is `wanted` also while a posted message is due at its instance. Fails with `not-found` if the owner is not registered.
     async fn renew(&self, owner: OwnerId, locks: &[LockId]) -> Result<Renewal>;
 
     /// Frees all the owner's locks and forgets it.
@@ -30,7 +30,7 @@ pub trait Store: Send + Sync {
     /// [`LockState::contest`]: super::protocol::LockState::contest
     async fn lock(&self, request: &LockRequest) -> Result<Attempt>;
 
-    /// Reads the command or the remembered reply that bears on `purpose`. Call it under the instance's lock.
+    /// Reads the command, the posted message or the remembered reply that bears on `purpose`. Call it under the instance's lock.
     async fn find(&self, instance: InstanceId, purpose: &Purpose) -> Result<Found>;
 
     /// Records what a lock was granted for, for a holder that does not keep its [`Held`] in memory.
@@ -44,6 +44,8 @@ pub trait Store: Send + Sync {
 
     /// Writes durably, and releases the lock unless it is kept (I1, I4).
     ///
+    /// An instance with messages in its line is due from [`Save::posts_from`].
+    ///
     /// `None` if the lock or the fence is not current. Then, and after `key-taken`, nothing is written.
     async fn write(&self, save: &Save) -> Result<Option<Saved>>;
 
@@ -52,7 +54,7 @@ pub trait Store: Send + Sync {
 
     /// Releases a lock without saving. A lock that is not held is no error.
     ///
-    /// An instance that a lock request created, and that has never been saved, is deleted.
+    /// An instance that a lock request created, and that has never been saved, is deleted, and its line routed anew.
     async fn release(&self, lock: LockId) -> Result<()>;
 
     /// Subscribes to hints that shorten waits. Without them, everything is found by polling.
@@ -78,6 +80,11 @@ impl dyn Store + '_ {
         let asked = std::time::Instant::now();
         let recent = self.recent_saves(key.instance, key.lock).await?;
         key.outcome(&recent)?;
-        Ok(Saved { fence: Fence(key.fence.0.saturating_add(1)), wanted: false, clock: Clock::new(recent.now, asked) })
+        Ok(Saved {
+            fence: Fence(key.fence.0.saturating_add(1)),
+            wanted: false,
+            waiting_posts: 0,
+            clock: Clock::new(recent.now, asked),
+        })
     }
 }

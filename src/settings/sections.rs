@@ -162,6 +162,8 @@ pub struct HostSettings {
     pub lease: Duration,
     /// How long an idle instance stays locked in memory.
     pub unload_after: Duration,
+    /// The most steps that a host runs at once.
+    pub max_steps: usize,
 }
 
 impl Default for HostSettings {
@@ -171,6 +173,7 @@ impl Default for HostSettings {
             lock_wait: Duration::from_secs(30),
             lease: Duration::from_secs(10),
             unload_after: Duration::ZERO,
+            max_steps: 256,
         }
     }
 }
@@ -186,6 +189,7 @@ impl HostSettings {
             lock_wait: reader.get("host.lock_wait", duration(ZERO_OR_MORE)).unwrap_or(default.lock_wait),
             lease: reader.get("host.lease", duration(Self::LEASES)).unwrap_or(default.lease),
             unload_after: reader.get("host.unload_after", duration(ZERO_OR_MORE)).unwrap_or(default.unload_after),
+            max_steps: reader.get("host.max_steps", number(1..=100_000)).unwrap_or(default.max_steps),
         }
     }
 }
@@ -217,19 +221,34 @@ impl FromStr for OnLocked {
 }
 
 /// `[retention]`: what is deleted once it is old. `None` keeps it for ever.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RetentionSettings {
     /// How long finished instances are kept.
     pub finished: Option<Duration>,
     /// How long ended commands stay in the history.
     pub history: Option<Duration>,
+    /// How long message ids are remembered. An instance keeps its last 32 for as long as it exists.
+    pub message_ids: Duration,
+    /// How long dead letters are kept.
+    pub dead_letters: Option<Duration>,
+}
+
+impl Default for RetentionSettings {
+    fn default() -> Self {
+        Self { finished: None, history: None, message_ids: 7 * DAY, dead_letters: None }
+    }
 }
 
 impl RetentionSettings {
     pub(super) fn read(reader: &mut Reader) -> Self {
         // Zero is refused: written to mean "off", it would delete everything.
         let mut age = |key| reader.get(key, duration(Duration::from_millis(1)..=CENTURY));
-        Self { finished: age("retention.finished"), history: age("retention.history") }
+        Self {
+            finished: age("retention.finished"),
+            history: age("retention.history"),
+            message_ids: age("retention.message_ids").unwrap_or(Self::default().message_ids),
+            dead_letters: age("retention.dead_letters"),
+        }
     }
 }
 

@@ -37,6 +37,7 @@ async fn the_tour_applies_each_action_fails_one_command_and_leaves_nothing_behin
         ["suspended", "idle", "canceled", "terminated", "idle", "faulted", "idle"]
     );
     assert_eq!(words("errors", &["code", "attempts", "gave_up"]), ["already-shipped 5 true"]);
+    assert_eq!(words("inbox", &["state", "instance_status"]), ["waiting suspended", "dead canceled"]);
     assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
 }
 

@@ -12,6 +12,7 @@ mod harness;
 mod host;
 mod limits;
 mod manual;
+mod messages;
 mod moved_file;
 mod properties;
 mod settings;

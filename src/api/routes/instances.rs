@@ -56,7 +56,9 @@ pub(super) async fn show_instance(
     if with_state && !may_see_state {
         return Err(Error::new(Code::Forbidden, "reading state needs the role operator").into());
     }
-    reply(&shared, &shared.providers()?.show(id, with_state).await?)
+    let mut shown = shared.providers()?.show(id, with_state).await?;
+    shown.detail.instance.result.take_if(|_| !may_see_state);
+    reply(&shared, &shown)
 }
 
 /// Counts instances, largest group first.

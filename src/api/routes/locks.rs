@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use axum::extract::State;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use utoipa::ToSchema;
 
+use super::grants::Granted;
 use crate::{
     api::{
         Shared,
@@ -16,8 +17,8 @@ use crate::{
     },
     engine::{self, Begun, Holder, Taker, WaitPolicy},
     model::{
-        Code, Creation, Error, Fence, Instance, InstanceId, Json, LockId, LockRequest, OwnerId, Purpose, Result,
-        Service, Target, Trigger, VirtualPath, parse_duration,
+        Code, Creation, Error, InstanceId, LockId, LockRequest, OwnerId, Purpose, Result, Service, Target, VirtualPath,
+        parse_duration,
     },
     settings::OnLocked,
 };
@@ -42,6 +43,8 @@ pub(super) struct LockBody {
     version: Option<u32>,
     /// The sender's id for the message. A repeat gets the earlier reply, without a step.
     message_id: Option<String>,
+    /// With `"for": "run"`: the host also handles posted messages and the ends of children.
+    inbox: Option<bool>,
     on_locked: Option<OnLocked>,
     /// How long a retrying policy waits, such as `5s`. The default is the daemon's `host.lock_wait`.
     #[schema(examples("5s"))]
@@ -110,69 +113,6 @@ impl LockBody {
     }
 }
 
-/// What the host does next.
-#[derive(Serialize, ToSchema)]
-#[serde(tag = "do", rename_all = "snake_case")]
-enum Granted {
-    /// Handle the message, then save.
-    Message(Locked),
-    /// Fire a timer, then save.
-    Timer {
-        /// The timer's name.
-        timer: String,
-        #[serde(flatten)]
-        locked: Locked,
-    },
-    /// Do one piece of unfinished work, then save.
-    Run(Locked),
-    /// Run the cancel handler, then save.
-    Cancel {
-        /// The operator's reason.
-        reason: Option<String>,
-        #[serde(flatten)]
-        locked: Locked,
-    },
-    /// The message was handled before: pass on its reply. No lock is held.
-    Replay { reply: Json },
-    /// A command has been applied, or nothing was stored or due. No lock is held.
-    Nothing,
-}
-
-/// An instance under a lock.
-#[derive(Serialize, ToSchema)]
-struct Locked {
-    fence: Fence,
-    /// Whether a lock request created the instance and no step of it has succeeded yet.
-    created: bool,
-    /// Present if the instance is suspected of taking down its host: run no other step beside this one.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    alone: bool,
-    /// How many times in a row this timer, this work or this cancel has been tried in vain.
-    retries: u32,
-    instance: Instance,
-}
-
-impl TryFrom<Begun> for Granted {
-    type Error = Error;
-
-    fn try_from(begun: Begun) -> Result<Self> {
-        let (held, trigger) = match begun {
-            Begun::Step(held, trigger) => (held, trigger),
-            Begun::Replay(reply) => return Ok(Self::Replay { reply }),
-            Begun::Nothing => return Ok(Self::Nothing),
-            Begun::Busy(busy) => return Err(busy.into()),
-        };
-        let (fence, created, alone, retries) = (held.fence, held.created, held.is_suspect(), held.retries());
-        let locked = Locked { fence, created, alone, retries, instance: held.instance };
-        Ok(match trigger {
-            Trigger::Message(_) => Self::Message(locked),
-            Trigger::Timer(timer) => Self::Timer { timer, locked },
-            Trigger::Run => Self::Run(locked),
-            Trigger::Cancel { reason, .. } => Self::Cancel { reason, locked },
-        })
-    }
-}
-
 /// Locks and loads an instance. Asking again with the same id gives the same answer.
 #[utoipa::path(put, path = "/v1/locks/{lock}", tag = "hosts",
     params(("lock" = LockId, Path, description = "A new UUID.")),
@@ -185,8 +125,7 @@ pub(super) async fn take_lock(
     Id(lock): Id<LockId>,
     Sent(body, _): Sent<LockBody>,
 ) -> Answer {
-    let (store, request, mut wait_policy) =
-        (shared.providers()?.store, body.request(lock)?, body.wait_policy(&shared)?);
+    let (providers, request, mut wait_policy) = (shared.providers()?, body.request(lock)?, body.wait_policy(&shared)?);
     let place = (wait_policy.on_locked != OnLocked::NoRetry).then(|| shared.waiters().try_acquire());
     let crowded = matches!(place, Some(Err(_)));
     if crowded {
@@ -194,11 +133,17 @@ pub(super) async fn take_lock(
     }
     let version_of = |_: &str| Some(body.version.unwrap_or(u32::MAX));
     let (workflow, starts) = (body.workflow.as_deref(), body.create.is_some());
-    let taker = Taker { holder: Holder::Remote, workflow, starts, version_of: &version_of };
+    let taker = Taker {
+        holder: Holder::Remote,
+        workflow,
+        starts,
+        takes_posts: body.inbox.unwrap_or_default(),
+        version_of: &version_of,
+    };
     let started = Instant::now();
     let begun = tokio::select! {
         biased;
-        begun = engine::begin(&*store, &request, wait_policy, &taker) => begun?,
+        begun = engine::begin(&providers, &request, wait_policy, &taker) => begun?,
         error = stopped(&shared) => return Err(error.into()),
     };
     let outcome = if matches!(begun, Begun::Busy(_)) { "locked" } else { "granted" };

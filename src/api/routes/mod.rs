@@ -2,19 +2,25 @@
 
 mod bulk;
 mod commands;
+mod grants;
 mod health;
+mod inbox;
 mod instances;
 mod locks;
+mod messages;
 mod owners;
+mod pull;
 mod records;
+mod save_body;
 mod saves;
+mod schedules;
 
 use axum::{Router, body::Bytes, http::header, routing::get};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     Shared,
-    access::Access::{Host, Monitor, Operate, Read},
+    access::Access::{Host, Monitor, Operate, Read, Send},
     openapi,
     params::NoParams,
 };
@@ -46,6 +52,20 @@ pub(super) fn all(shared: &Shared) -> Router<Shared> {
         (Host, routes!(locks::take_lock)),
         (Host, routes!(saves::release_lock)),
         (Host, routes!(saves::save)),
+        (Host, routes!(saves::save_all)),
+        (Host, routes!(pull::pull)),
+        (Send, routes!(messages::post_messages)),
+        (Send, routes!(messages::await_result)),
+        (Read, routes!(inbox::list_inbox)),
+        (Operate, routes!(inbox::retry_message)),
+        (Operate, routes!(inbox::discard_message)),
+        (Operate, routes!(schedules::list_schedules)),
+        (Operate, routes!(schedules::list_ticks)),
+        (Operate, routes!(schedules::create_schedule)),
+        (Operate, routes!(schedules::delete_schedule)),
+        (Operate, routes!(schedules::pause_schedule)),
+        (Operate, routes!(schedules::resume_schedule)),
+        (Operate, routes!(schedules::run_schedule)),
     ];
     let all = guarded.into_iter().fold(open, |all, (access, route)| all.routes(access.guard(shared, route)));
     let (router, document) = all.split_for_parts();

@@ -14,7 +14,7 @@ use crate::{
         params::{Id, NoParams},
         refusal::Answer,
     },
-    model::{Error, LockId, Owner, OwnerId, Renewal},
+    model::{Error, LockId, Owner, OwnerId, Renewal, Schedule, Serves, Service, VirtualPath},
     settings::HostSettings,
 };
 
@@ -28,6 +28,29 @@ pub(super) struct OwnerBody {
     /// How long its locks outlive its last renewal. The default is the daemon's `host.lease`.
     #[schema(minimum = 0.1, maximum = 86400)]
     lease_seconds: Option<f64>,
+    /// Its site. With `path` and `workflows`, it lets senders post without knowing either.
+    site: Option<String>,
+    /// Its virtual path.
+    path: Option<VirtualPath>,
+    /// The names of its workflows.
+    workflows: Option<Vec<String>>,
+    /// Whether it pulls its work, so that operators are not told that nobody serves it.
+    pull: Option<bool>,
+    /// Schedules to put in the store, each in place of any with its name.
+    schedules: Option<Vec<Schedule>>,
+}
+
+impl OwnerBody {
+    fn serves(&self) -> Result<Option<Serves>, Error> {
+        let (workflows, pulls) = (self.workflows.clone().unwrap_or_default(), self.pull.unwrap_or_default());
+        match (&self.site, &self.path) {
+            (Some(site), Some(path)) => {
+                Ok(Some(Serves { service: Service::new(site, path.as_str())?, workflows, pulls }))
+            }
+            (None, None) if workflows.is_empty() && !pulls && self.schedules.is_none() => Ok(None),
+            _ => Err(Error::invalid("site and path go together, and workflows, pull and schedules need them")),
+        }
+    }
 }
 
 /// A host's registration.
@@ -47,11 +70,18 @@ pub(super) struct Registration {
 pub(super) async fn register_owner(
     State(shared): State<Shared>,
     _: NoParams,
-    Sent(OwnerBody { machine, lease_seconds }, _): Sent<OwnerBody>,
+    Sent(body, _): Sent<OwnerBody>,
 ) -> Answer<(StatusCode, Json<Registration>)> {
-    let lease = lease_seconds.map_or(Ok(shared.settings().host.lease), lease_of)?;
-    let owner = Owner { id: OwnerId::generate(), machine, lease };
-    shared.providers()?.store.register_owner(&owner).await?;
+    let lease = body.lease_seconds.map_or(Ok(shared.settings().host.lease), lease_of)?;
+    let owner = Owner { id: OwnerId::generate(), serves: body.serves()?, machine: body.machine, lease };
+    let (providers, schedules) = (shared.providers()?, body.schedules.unwrap_or_default());
+    schedules.iter().try_for_each(|schedule| schedule.ticks().map(drop))?;
+    providers.store.register_owner(&owner).await?;
+    if let Some(serves) = &owner.serves {
+        for schedule in schedules {
+            providers.schedules.replace(serves.declare(schedule)).await?;
+        }
+    }
     // A client that reads whole seconds into an integer would fail on `10.0`.
     let lease_seconds =
         if lease.subsec_nanos() == 0 { Some(lease.as_secs().into()) } else { Number::from_f64(lease.as_secs_f64()) };

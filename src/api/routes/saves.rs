@@ -1,124 +1,24 @@
 //! Ending a step: with a save, or by releasing its lock.
 
-use std::{collections::BTreeMap, fmt};
-
 use axum::{extract::State, http::StatusCode};
-use serde::{Deserialize, Deserializer, Serialize, de};
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::save_body::SaveBody;
 use crate::{
     api::{
         Shared,
-        body::Sent,
+        body::{Sent, SentList, parse_item},
         params::{Id, NoParams},
         refusal::{Answer, Refusal},
     },
     engine::{self, Committed, Committer, Holder},
     model::{
-        Changes, Error, Failure, Fence, Held, InstanceId, Json, LockId, Result, SaveId, SaveKey, Saved, Status,
-        StepOutcome, Trigger, When,
+        Action, Claim, Error, Failure, Fence, Held, LockId, Result, RetrySchedule, SaveId, SaveKey, Saved, StepOutcome,
+        Trigger,
     },
-    provider::Store,
 };
-
-/// What a step changed. A field that is left out keeps its value.
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct SaveBody {
-    instance: InstanceId,
-    fence: Fence,
-    /// `active` if there is more to do now, `idle` to wait, or a finished status.
-    status: Option<Status>,
-    /// The version that wrote `state`. The default is that of the lock request.
-    version: Option<u32>,
-    /// The new state.
-    #[serde(default, deserialize_with = "Json::present")]
-    #[schema(value_type = Json)]
-    state: Option<Json>,
-    /// Timers to set, each to a time or to a duration such as `3d`; null removes one.
-    #[schema(value_type = Option<BTreeMap<String, Option<String>>>)]
-    timers: Option<BTreeMap<String, Option<When>>>,
-    /// Properties to set; null removes one.
-    #[schema(value_type = Option<BTreeMap<String, Value>>)]
-    properties: Option<BTreeMap<String, crate::model::Property>>,
-    /// All the instance's keys.
-    keys: Option<Vec<String>>,
-    /// All that it waits for.
-    waiting_for: Option<Vec<String>>,
-    /// The answer to the message, remembered if the message has an id.
-    #[serde(default, deserialize_with = "Json::present")]
-    #[schema(value_type = Json)]
-    reply: Option<Json>,
-    /// Faults the instance. Nothing else is written.
-    fault: Option<FailureBody>,
-    /// Has the timer, unfinished work or cancel tried again later. Nothing else is written.
-    retry: Option<FailureBody>,
-    /// Refuses the message or the cancel, and leaves the instance as it was.
-    reject: Option<FailureBody>,
-    /// Keeps the lock after the save.
-    keep_lock: Option<bool>,
-}
-
-/// Why a step failed.
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct FailureBody {
-    /// A short name for the kind of failure, to filter and group by.
-    #[schema(value_type = String)]
-    code: AnyText,
-    /// What happened.
-    #[schema(value_type = Option<String>)]
-    message: Option<AnyText>,
-}
-
-impl From<FailureBody> for Failure {
-    fn from(FailureBody { code, message }: FailureBody) -> Self {
-        Self { code: code.0, message: message.map(|message| message.0).unwrap_or_default() }
-    }
-}
-
-/// A string that may be ill-formed, as when a host cuts an error's text in the middle of a surrogate pair.
-struct AnyText(String);
-
-impl<'de> Deserialize<'de> for AnyText {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor;
-
-        impl de::Visitor<'_> for Visitor {
-            type Value = AnyText;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a string")
-            }
-
-            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<AnyText, E> {
-                Ok(AnyText(String::from_utf8_lossy(bytes).into_owned()))
-            }
-        }
-
-        deserializer.deserialize_bytes(Visitor)
-    }
-}
-
-impl From<SaveBody> for StepOutcome {
-    fn from(body: SaveBody) -> Self {
-        match body {
-            SaveBody { fault: Some(failure), .. } => Self::Fault(failure.into()),
-            SaveBody { retry: Some(failure), .. } => Self::Retry(failure.into()),
-            SaveBody { reject: Some(failure), .. } => Self::Reject(failure.into()),
-            body => Self::Changes(Changes {
-                status: body.status,
-                version: body.version,
-                state: body.state,
-                timers: body.timers.unwrap_or_default(),
-                properties: body.properties.unwrap_or_default(),
-                keys: body.keys,
-                waiting_for: body.waiting_for,
-                reply: body.reply,
-            }),
-        }
-    }
-}
 
 /// A save that is durable.
 #[derive(Serialize, ToSchema)]
@@ -141,30 +41,79 @@ pub(super) async fn save(
     Id(lock): Id<LockId>,
     sent: Result<Sent<SaveBody>, Refusal>,
 ) -> Answer<axum::Json<SaveReceipt>> {
-    let store = &*shared.providers()?.store;
-    let Sent(body, buffer) = match sent {
-        Ok(sent) => sent,
-        Err(refusal) => return Err(unreadable(store, lock, refusal).await?),
+    match sent {
+        Ok(Sent(body, buffer)) => save_one(&shared, lock, body, buffer.as_ref()).await.map(axum::Json),
+        Err(refusal) => Err(unreadable(&shared, lock, refusal).await?),
+    }
+}
+
+/// What became of one save in a list.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub(super) enum SaveResult {
+    Saved(SaveReceipt),
+    /// As the error of a single save.
+    Refused {
+        error: Failure,
+    },
+}
+
+/// Makes several saves, each with its `lock`, which share commits and succeed or fail on their own.
+///
+/// If the answer is lost, send the same bytes again.
+#[utoipa::path(post, path = "/v1/saves", tag = "hosts", request_body = Vec<SaveBody>,
+    responses((status = 200, description = "A result for each, in order.", body = Vec<SaveResult>)),
+)]
+pub(super) async fn save_all(
+    State(shared): State<Shared>,
+    _: NoParams,
+    sent: SentList,
+) -> Answer<axum::Json<Vec<SaveResult>>> {
+    #[derive(Deserialize)]
+    struct Named {
+        lock: LockId,
+    }
+
+    let save = async |item: &[u8]| match parse_item::<SaveBody>(item) {
+        Ok(body) => {
+            save_one(&shared, body.lock.ok_or_else(|| Error::invalid("the save has no lock"))?, body, item).await
+        }
+        Err(refusal) => match serde_json::from_slice(item) {
+            Ok(Named { lock }) => Err(unreadable(&shared, lock, refusal).await?),
+            Err(_) => Err(refusal),
+        },
     };
+    let mut saves = Vec::new();
+    for item in sent.items()? {
+        saves.push(save(item));
+    }
+    let result = |saved: Answer<_>| {
+        saved.map_or_else(|refusal| SaveResult::Refused { error: refusal.error.into() }, SaveResult::Saved)
+    };
+    Ok(axum::Json(join_all(saves).await.into_iter().map(result).collect()))
+}
+
+async fn save_one(shared: &Shared, lock: LockId, body: SaveBody, bytes: &[u8]) -> Answer<SaveReceipt> {
+    let store = shared.providers()?.store;
     let (instance, fence, keep) = (body.instance, body.fence, body.keep_lock.unwrap_or_default());
-    let id = SaveId::of_request(lock, fence, buffer.as_ref());
+    let id = SaveId::of_request(lock, fence, bytes);
     let Some(mut held) = store.held(lock).await?.filter(|held| held.instance.id == instance && held.fence == fence)
     else {
         let Saved { fence, wanted, .. } = store.repeat(SaveKey { instance, lock, fence, id }).await?;
-        return Ok(axum::Json(SaveReceipt { fence, wanted }));
+        return Ok(SaveReceipt { fence, wanted });
     };
-    match commit(store, &mut held, Ok(body.into()), id, keep).await? {
+    match commit(shared, &mut held, Ok(body.into()), id, keep).await? {
         Committed { refusal: Some(error), .. } => Err(faulted(error).into()),
-        Committed { wanted, .. } => Ok(axum::Json(SaveReceipt { fence: held.fence, wanted })),
+        Committed { wanted, .. } => Ok(SaveReceipt { fence: held.fence, wanted }),
     }
 }
 
 /// A body that cannot be read ends its step as any other refused save does.
-async fn unreadable(store: &dyn Store, lock: LockId, mut refusal: Refusal) -> Result<Refusal> {
+async fn unreadable(shared: &Shared, lock: LockId, mut refusal: Refusal) -> Result<Refusal> {
     if refusal.is_final()
-        && let Some(mut held) = store.held(lock).await?
+        && let Some(mut held) = shared.providers()?.store.held(lock).await?
     {
-        match commit(store, &mut held, Err(refusal.error.clone()), SaveId::generate(), false).await {
+        match commit(shared, &mut held, Err(refusal.error.clone()), SaveId::generate(), false).await {
             Ok(_) => refusal.error = faulted(refusal.error),
             Err(error) if error.is_transient() => return Err(error),
             Err(_) => {}
@@ -177,7 +126,7 @@ fn faulted(refusal: Error) -> Error {
     Error::new(refusal.code, format!("{refusal}; the instance is now faulted"))
 }
 
-/// Releases a lock without saving, which rejects a message or a cancel. A lock that is not held is no error.
+/// Releases a lock without saving, which rejects a sent message or a cancel. A posted one stays in line. A lock that is not held is no error.
 #[utoipa::path(delete, path = "/v1/locks/{lock}", tag = "hosts", params(("lock" = LockId, Path)), responses(
     (status = 204, description = "The lock is not held."),
 ))]
@@ -191,7 +140,7 @@ pub(super) async fn release_lock(
     {
         let rejected = StepOutcome::Reject(Failure::new("rejected", "the host released the lock"));
         // Any other failure means that the lock has gone already.
-        if let Err(error) = commit(store, &mut held, Ok(rejected), SaveId::generate(), false).await
+        if let Err(error) = commit(&shared, &mut held, Ok(rejected), SaveId::generate(), false).await
             && error.is_transient()
         {
             return Err(error.into());
@@ -201,12 +150,31 @@ pub(super) async fn release_lock(
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// No daemon waits for the answer to a cancel that a host has pulled, so its failure is reported here.
 async fn commit(
-    store: &dyn Store,
+    shared: &Shared,
     held: &mut Held,
     outcome: Result<StepOutcome>,
     id: SaveId,
     keep_lock: bool,
 ) -> Result<Committed> {
-    engine::commit(store, held, outcome, Committer { holder: Holder::Remote, id }, &|_| keep_lock).await
+    let (providers, trigger) = (shared.providers()?, held.trigger.clone());
+    let failure = match &outcome {
+        Ok(StepOutcome::Reject(failure) | StepOutcome::Retry(failure, _) | StepOutcome::Fault(failure)) => {
+            Some(failure.clone())
+        }
+        _ => None,
+    };
+    let committed =
+        engine::commit(&providers, held, outcome, Committer { holder: Holder::Remote, id }, &|_| keep_lock).await?;
+    if let Some(Trigger::Cancel { command, reason, retries, claim: Some(token) }) = trigger
+        && let Some(failure) = failure.or_else(|| committed.refusal.clone().map(Into::into))
+    {
+        let (instance, service, settings) = (held.instance.id, held.instance.service().into(), shared.settings());
+        let claim = Claim { command, instance, action: Action::Cancel, attempt: retries + 1, reason, service, token };
+        let verdict = RetrySchedule::from(&settings.dispatch).verdict(claim.attempt, failure.as_workflows());
+        // If this fails, the claim runs out and the command comes again.
+        let _lost = providers.control.report(&settings.machine, &[claim.report(verdict)]).await;
+    }
+    Ok(committed)
 }

@@ -3,6 +3,7 @@
 mod order;
 mod report;
 mod shop;
+mod stocktake;
 mod tour;
 mod traffic;
 
@@ -58,7 +59,7 @@ pub(super) async fn run(once: bool, registry: &Registry, out: Output) -> Result<
     }
     let showing = async {
         let commands = tour::run(&shop).await?;
-        let mut report = Report::read(&providers, store, commands).await?;
+        let mut report = Report::read(&providers, store, commands, tour::take_stock(&shop).await?).await?;
         if !once {
             let address = daemon.api_address().context("there is no free port for the dashboard")?;
             let token = tokens::create(&providers, NAME, Role::Operator).await?;

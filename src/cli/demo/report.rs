@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::tour::Ended;
 use crate::{
     cli::{
-        list,
+        inbox, list,
         output::{
             Cell,
             Column::{Text, Whole},
@@ -16,7 +16,7 @@ use crate::{
         records,
         session::Session,
     },
-    model::{ErrorEntry, Filter, Instance, PageRequest, Status},
+    model::{ErrorEntry, ExplainedPost, Filter, Instance, Json, PageRequest, PostFilter, Posted, Status},
     provider::Providers,
 };
 
@@ -28,14 +28,37 @@ pub(super) struct Report {
     commands: Vec<Ended>,
     instances: Vec<Instance>,
     errors: Vec<ErrorEntry>,
+    inbox: Vec<ExplainedPost>,
+    stocktake: Instance,
 }
 
 impl Report {
-    pub(super) async fn read(providers: &Providers, store: String, commands: Vec<Ended>) -> Result<Self> {
+    pub(super) async fn read(
+        providers: &Providers,
+        store: String,
+        commands: Vec<Ended>,
+        stocktake: Instance,
+    ) -> Result<Self> {
         let all = PageRequest::first(100);
-        let mut instances = providers.query.list(&Filter::default(), all).await?.items;
+        let mut instances =
+            providers.query.list(&Filter { workflow: Some("order".to_owned()), ..Filter::default() }, all).await?.items;
         instances.reverse();
-        Ok(Self { store, dashboard: None, commands, instances, errors: providers.query.errors(all).await?.items })
+        let mut inbox = Vec::new();
+        for dead in [false, true] {
+            let posted = providers.inbox.list(&PostFilter { dead, ..PostFilter::default() }, all, true).await?.items;
+            inbox.extend(
+                posted.into_iter().filter(|posted| posted.to.workflow.as_deref() == Some("order")).map(Posted::explain),
+            );
+        }
+        Ok(Self {
+            inbox,
+            stocktake,
+            store,
+            dashboard: None,
+            commands,
+            instances,
+            errors: providers.query.errors(all).await?.items,
+        })
     }
 
     pub(super) fn print(&self, session: &Session) -> Result<()> {
@@ -51,6 +74,14 @@ impl Report {
             title("The error log")?;
             let errors = self.errors.iter().map(|error| records::error_row(error, session));
             Table::new(out, records::ERROR_COLUMNS).print(errors)?;
+            title("Payments that were posted and could not be handled")?;
+            Table::new(out, inbox::COLUMNS).print(self.inbox.iter().map(|posted| inbox::row(posted, session)))?;
+            title("A schedule, children and a host that pulls")?;
+            let items = self.stocktake.result.as_ref().map_or("no", Json::text);
+            out.line(format_args!(
+                "  {} had a child count each shelf, and found {items} items",
+                self.stocktake.keys.join(",")
+            ))?;
             let Some(link) = &self.dashboard else { return Ok(()) };
             title("Open the dashboard (this link signs you in)")?;
             out.line(format_args!("  {link}"))?;
@@ -66,7 +97,14 @@ impl Report {
         let start = shlex::try_join([program.as_str(), "--store", &self.store])?;
         let suspended = self.instances.iter().find(|instance| instance.status == Status::Suspended);
         let show = suspended.map(|instance| format!("show {}", instance.id));
-        let others = ["count --by status", "list --status faulted", "resume --status faulted --wait", "errors"];
+        let others = [
+            "count --by status",
+            "list --status faulted",
+            "resume --status faulted --wait",
+            "errors",
+            "inbox",
+            "schedule list",
+        ];
         Ok(show.iter().map(String::as_str).chain(others).map(|rest| format!("{start} {rest}")).collect())
     }
 }

@@ -5,10 +5,13 @@ use axum::Router;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::order::{Item, Message, Order, Suppliers};
+use super::{
+    order::{Item, Message, Order, Suppliers},
+    stocktake::{SCHEDULE, Shelf, Stocktake},
+};
 use crate::{
     host::Host,
-    model::{Action, CommandId, InstanceId, Receipt, Request},
+    model::{Action, CommandId, InstanceId, Post, Receipt, Request, Schedule},
     provider::Providers,
     settings::Settings,
 };
@@ -43,6 +46,10 @@ impl Shop {
             let host = Host::builder(settings, SITE, path).workflow::<Order>();
             hosts.push(host.provide(suppliers.clone()).providers(providers.clone()).start().await?);
         }
+        let shelves = CATALOG.map(|(name, _)| name.to_owned()).into();
+        let schedule = Schedule::of::<Stocktake>(SCHEDULE, "*/5 * * * *", shelves)?.skip_while_running();
+        let office = Host::builder(settings, "back-office", "/").workflow::<Stocktake>().workflow::<Shelf>();
+        hosts.push(office.schedule(schedule).pull().providers(providers.clone()).start().await?);
         let app = hosts.iter().map(Host::control_router).fold(Router::new(), Router::merge);
         let server = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, app).into_future()));
         Ok(Self { providers: providers.clone(), suppliers, hosts, _server: server })
@@ -56,8 +63,9 @@ impl Shop {
         Ok(Placed { id: self.hosts[host].start::<Order>(format!("order:{number}"), place).await?, host })
     }
 
+    /// As a payment's webhook would: the message is kept even if the order is suspended.
     pub(super) async fn pay(&self, order: Placed) -> Result<()> {
-        self.hosts[order.host].send::<Order>(order.id, Message::Pay).await?;
+        self.hosts[order.host].client().post(&Post::of::<Order>(order.id, Message::Pay)?).await?;
         Ok(())
     }
 

@@ -1,12 +1,19 @@
-//! The opening of the demo: a few orders, each action once, one fault and one command that fails.
+//! The opening of the demo: a few orders, each action once, one fault, one command that fails, two
+//! payments that cannot be handled, and a stocktake.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::shop::{Placed, Shop};
-use crate::model::{Action, HistoryEntry, Status};
+use super::{
+    shop::{Placed, Shop},
+    stocktake::{SCHEDULE, Stocktake},
+};
+use crate::{
+    host::Workflow,
+    model::{Action, Filter, HistoryEntry, Instance, PageRequest, Status},
+};
 
 const FIRST_ORDER: usize = 1001;
 pub(super) const NEXT_ORDER: usize = FIRST_ORDER + 7;
@@ -37,15 +44,28 @@ pub(super) async fn run(shop: &Shop) -> Result<Vec<Ended>> {
         carry_out(shop, Action::Cancel, unwanted, "customer changed their mind").await?,
         carry_out(shop, Action::Terminate, duplicate, "duplicate order").await?,
     ];
+    shop.pay(held).await?;
+    shop.pay(unwanted).await?;
     for Placed { id, .. } in [shipped, unlucky] {
         until("an order to be charged", || async {
-            Ok((shop.providers.query.get(id, false).await?.instance.status != Status::Active).then_some(()))
+            let order = shop.providers.query.get(id, false).await?.instance;
+            Ok((order.waiting_for.is_empty() && order.status != Status::Active).then_some(()))
         })
         .await?;
     }
     // The order refuses this one at every attempt, which puts it into the error log.
     ended.push(carry_out(shop, Action::Cancel, shipped, "asked too late").await?);
     Ok(ended)
+}
+
+/// Runs the schedule at once, and returns the instance when it has joined its children.
+pub(super) async fn take_stock(shop: &Shop) -> Result<Instance> {
+    let (query, finished) = (
+        &shop.providers.query,
+        Filter { workflow: Some(Stocktake::NAME.to_owned()), status: vec![Status::Completed], ..Filter::default() },
+    );
+    shop.providers.schedules.run(SCHEDULE).await?;
+    until("the stocktake", || async { Ok(query.export(&finished, PageRequest::first(1)).await?.items.pop()) }).await
 }
 
 async fn carry_out(shop: &Shop, action: Action, order: Placed, reason: &str) -> Result<Ended> {

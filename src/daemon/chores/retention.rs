@@ -1,4 +1,4 @@
-//! Deletes what `[retention]` says is old. Without that section it only clears the records of long-dead processes.
+//! Deletes what `[retention]` says is old. Without that section that is only message ids, and the records of long-dead processes.
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,12 +21,17 @@ pub(in crate::daemon) async fn run(context: Arc<Context>) {
 
 async fn purge(context: &Context) {
     let kept = &context.settings.retention;
-    let retention = Retention { finished: kept.finished, history: kept.history };
+    let retention = Retention {
+        finished: kept.finished,
+        history: kept.history,
+        message_ids: Some(kept.message_ids),
+        dead_letters: kept.dead_letters,
+    };
     let mut deleted = 0;
     while let Ok(count @ 1..) = context.noted("purge old records", context.providers.admin.purge(retention).await) {
         deleted += count;
     }
     if deleted > 0 {
-        info!(deleted, "purged old instances and history entries");
+        info!(deleted, "purged what was past its retention");
     }
 }

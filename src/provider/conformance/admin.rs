@@ -99,8 +99,12 @@ pub(super) async fn i12_only_finished_instances_past_their_retention_are_deleted
         json!({"status": "completed", "created_at": "2020-01-01T00:00:00Z", "updated_at": s.query.now().await?});
     let recent = s.add(recent).await?;
     assert_eq!(purge_all(s, Retention::default()).await?, 0);
-    assert_eq!(purge_all(s, Retention { finished: Some(Duration::MAX), history: Some(Duration::MAX) }).await?, 0);
-    assert_eq!(purge_all(s, Retention { finished: Some(LONG), history: None }).await?, 3);
+    assert_eq!(
+        purge_all(s, Retention { finished: Some(Duration::MAX), history: Some(Duration::MAX), ..Retention::default() })
+            .await?,
+        0
+    );
+    assert_eq!(purge_all(s, Retention { finished: Some(LONG), history: None, ..Retention::default() }).await?, 3);
     assert_eq!((s.matching(&[("status", "finished")]).await?, s.matching(&[]).await?.len()), (vec![recent], 5));
     // Its key went with it.
     s.add(old(&Status::Completed)).await?;
@@ -111,7 +115,7 @@ pub(super) async fn i12_a_purged_instance_ends_its_command(s: &Subject) -> Resul
     let command = s.one_command().await?;
     s.step(command.instance, json!({"status": "completed"})).await?;
     s.wait_out(BRIEF).await?;
-    assert_eq!(purge_all(s, Retention { finished: Some(BRIEF), history: None }).await?, 1);
+    assert_eq!(purge_all(s, Retention { finished: Some(BRIEF), history: None, ..Retention::default() }).await?, 1);
     assert_eq!((s.queue().await?, s.ended().await?), (vec![], vec![(command.id, Outcome::Deleted)]));
     Ok(())
 }
@@ -121,8 +125,11 @@ pub(super) async fn i12_the_history_has_a_retention_of_its_own(s: &Subject) -> R
     s.fulfil_next().await?;
     s.fulfil_next().await?;
     s.wait_out(BRIEF).await?;
-    assert_eq!(purge_all(s, Retention { finished: Some(BRIEF), history: Some(LONG) }).await?, 0);
-    assert_eq!(purge_all(s, Retention { finished: None, history: Some(BRIEF) }).await?, 2);
+    assert_eq!(
+        purge_all(s, Retention { finished: Some(BRIEF), history: Some(LONG), ..Retention::default() }).await?,
+        0
+    );
+    assert_eq!(purge_all(s, Retention { finished: None, history: Some(BRIEF), ..Retention::default() }).await?, 2);
     assert_eq!((s.ended().await?, &s.queue().await?[..]), (vec![], &commands[2..]));
     assert_eq!(s.matching(&[]).await?.len(), 3);
     Ok(())

@@ -123,14 +123,15 @@ pub(super) async fn what_is_past_a_limit_is_refused(s: &Subject) -> Result<()> {
             json!({"waiting_for": names(past(ENTRIES), 9)}),
             json!({"properties": named(past(ENTRIES), 9, "")}),
             json!({"timers": named(past(ENTRIES), 9, "2030-01-01T00:00:00Z")}),
-            json!({"replies": names(past(REPLIES), 9).into_iter().map(reply).collect::<Value>()}),
+            json!({"replies": [reply(name.clone())]}),
+            json!({"status": "completed", "result": "x".repeat(MESSAGE_BYTES * times.min(3) + over - 2)}),
         ]
         .map(order)
         .into();
         let state = Json::from_text(format!("\"{}\"", "x".repeat(STATE_BYTES * times.min(3) + over - 2)))?;
         lines.push(NewInstance { state: Some(state), ..order(json!({})) });
         let codes: Vec<Code> = s.admin.import(lines).await?.into_iter().map(code).collect();
-        assert_eq!(codes, [Code::TooLarge; 11]);
+        assert_eq!(codes, [Code::TooLarge; 12]);
         let request = Request { reason: Some(reason), ..asked(Action::Suspend) };
         assert_eq!(code(s.operate_on(&request, id).await), Code::TooLarge);
         assert_eq!(code(s.store.lock(&creating(owner, &name)).await), Code::TooLarge);

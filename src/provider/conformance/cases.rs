@@ -57,7 +57,7 @@ macro_rules! __conformance_cases {
             saves: [
                 a_save_writes_every_field,
                 the_state_is_kept_verbatim,
-                i2_an_instance_remembers_its_last_32_replies,
+                i2_replies_are_remembered_by_time_and_the_last_32_for_good,
                 i2_a_reply_is_kept_only_with_its_state,
                 i4_the_save_that_applies_a_command_ends_it,
                 i4_a_refused_save_leaves_the_command,
@@ -134,6 +134,29 @@ macro_rules! __conformance_cases {
                 i12_a_purged_instance_ends_its_command,
                 i12_the_history_has_a_retention_of_its_own,
                 tokens_are_added_listed_and_revoked,
+            ]
+            inbox: [
+                messages_are_handled_once_in_order_and_wake_their_instance,
+                a_message_that_arrives_during_a_step_keeps_its_wake,
+                racing_senders_and_routers_keep_each_senders_order,
+                a_delayed_message_is_never_early_and_then_has_its_place,
+                messages_wait_while_their_instance_is_suspended,
+                a_message_waits_for_its_key_and_follows_the_one_that_starts,
+                a_rejected_start_leaves_no_instance_and_the_others_wait_on,
+                a_message_stays_first_after_a_retry_or_a_fault,
+                a_dead_letter_stays_until_it_is_retried_discarded_or_purged,
+                the_line_of_an_instance_that_ends_is_dead_but_for_repeats,
+                a_sender_that_waits_gets_the_reply_and_so_does_a_repeat,
+                a_steps_posts_exist_only_if_it_is_saved,
+                an_export_carries_the_inbox,
+                a_declared_workflow_stays_known_and_a_mistyped_one_is_refused,
+                of_racing_processes_one_posts_each_tick,
+            ]
+            children: [
+                a_parent_hears_once_of_each_way_of_ending,
+                children_end_with_their_parent_as_they_were_started_to,
+                a_child_that_is_busy_with_a_command_is_canceled_afterwards,
+                retention_spares_a_child_until_its_parent_has_finished,
             ]
             sessions: [
                 a_session_stands_for_its_token_until_it_is_ended,

@@ -44,6 +44,8 @@ pub(super) async fn the_farm_shows_the_work_that_waits(s: &Subject) -> Result<()
     s.add(json!({"site": "retired", "status": "completed"})).await?;
     let farm = s.query.farm().await?;
     let load = ServiceLoad {
+        faulted: 0,
+        retrying: 0,
         service: shop(),
         queued: 3,
         locked: 2,

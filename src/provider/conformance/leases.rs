@@ -71,7 +71,7 @@ pub(super) async fn i3_an_owner_that_leaves_frees_its_locks(s: &Subject) -> Resu
     let (ids, owner) = (s.orders(2).await?, s.host().await?);
     let mut held = s.granted(&for_message(owner, ids[0])).await?;
     s.granted(&for_message(owner, ids[1])).await?;
-    s.store.register_owner(&Owner { id: owner, machine: "web-01".into(), lease: LONG }).await?;
+    s.store.register_owner(&Owner { serves: None, id: owner, machine: "web-01".into(), lease: LONG }).await?;
     assert_eq!(each(&s.query.farm().await?.hosts, |host| (host.id, host.locks, host.live)), [(owner, 2, true)]);
     s.store.remove_owner(owner).await?;
     s.store.remove_owner(owner).await?;

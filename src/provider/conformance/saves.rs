@@ -1,9 +1,12 @@
 //! What a save writes: I2, I4, I9 and I10.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::steps::*;
 use crate::model::*;
+use crate::provider::Retention;
 
 pub(super) async fn a_save_writes_every_field(s: &Subject) -> Result<()> {
     let id = s.add(json!({"properties": {"old": 1, "kept": "é"}, "created_at": "2020-01-01T00:00:00Z"})).await?;
@@ -43,13 +46,16 @@ fn message(number: usize) -> Purpose {
     Purpose::Message { id: Some(format!("m-{number}")) }
 }
 
-pub(super) async fn i2_an_instance_remembers_its_last_32_replies(s: &Subject) -> Result<()> {
+pub(super) async fn i2_replies_are_remembered_by_time_and_the_last_32_for_good(s: &Subject) -> Result<()> {
     let (id, other) = (s.order().await?, s.order().await?);
     for number in 0..40 {
         s.save(&mut s.take_for(id, message(number)).await?, json!({"reply": [number]})).await?;
         // Steps without a message id push nothing out.
         s.step(id, json!({})).await?;
     }
+    s.purge_all(Retention { message_ids: Some(LONG), ..Retention::default() }).await?;
+    assert_eq!(s.store.find(id, &message(0)).await?.reply, Some(Json::of(&[0])?));
+    s.purge_all(Retention { message_ids: Some(Duration::ZERO), ..Retention::default() }).await?;
     for number in 8..40 {
         assert_eq!(s.store.find(id, &message(number)).await?.reply, Some(Json::of(&[number])?), "message {number}");
     }
@@ -123,7 +129,8 @@ pub(super) async fn i4_a_late_save_corrects_the_history(s: &Subject) -> Result<(
 pub(super) async fn a_cancel_that_ends_half_done_faults_its_instance(s: &Subject) -> Result<()> {
     for ending in [None, Some(Operation::Withdraw), Some(Action::Suspend.into())] {
         let id = s.add(json!({"status": "active"})).await?;
-        let trigger = Trigger::Cancel { command: s.enqueue(Action::Cancel, id).await?.id, reason: None, retries: 0 };
+        let trigger =
+            Trigger::Cancel { claim: None, command: s.enqueue(Action::Cancel, id).await?.id, reason: None, retries: 0 };
         let held = s.take_for(id, Purpose::Control).await?;
         assert!(s.store.assign(held.lock, &trigger).await?);
         s.store.release(held.lock).await?;

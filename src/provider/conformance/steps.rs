@@ -74,7 +74,7 @@ impl Subject {
 impl Subject {
     pub(super) async fn owner(&self, machine: &str, lease: Duration) -> Result<OwnerId> {
         let id = OwnerId::generate();
-        self.store.register_owner(&Owner { id, machine: machine.to_owned(), lease }).await?;
+        self.store.register_owner(&Owner { id, machine: machine.to_owned(), lease, serves: None }).await?;
         Ok(id)
     }
 

@@ -113,7 +113,7 @@ pub(super) async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> 
 pub(super) fn prepare(held: &Held, body: &Value) -> Result<Save> {
     let outcome = match (body.get("fault"), body.get("retry")) {
         (Some(failure), _) => StepOutcome::Fault(parse(failure)),
-        (_, Some(failure)) => StepOutcome::Retry(parse(failure)),
+        (_, Some(failure)) => StepOutcome::Retry(parse(failure), RetryPolicy::default()),
         _ => StepOutcome::Changes(parse(body)),
     };
     let save = held.conclude(outcome)?.expect("the outcome has something to save");

@@ -38,6 +38,8 @@ const MIGRATIONS: &[&str] = &[
     include_str!("schema-1.sql"),
     concat!(
         include_str!("schema-2/tables.sql"),
+        include_str!("schema-2/inbox.sql"),
+        include_str!("schema-2/post.sql"),
         include_str!("schema-2/views.sql"),
         include_str!("schema-2/locks.sql"),
         include_str!("schema-2/saves.sql"),

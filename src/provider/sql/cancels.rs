@@ -11,7 +11,7 @@ const LOCK_ROW: Sql = Sql {
     postgres: "SELECT id FROM instances WHERE id = (SELECT instance_id FROM locks WHERE id = :lock) FOR NO KEY UPDATE",
     sqlite: "SELECT instance_id FROM locks WHERE id = :lock",
 };
-const MARK: &str = "UPDATE instances SET canceling = :command, due_at = NULL, wake_at = NULL
+const MARK: &str = "UPDATE instances SET canceling = :command, due_at = NULL, posts_at = NULL, wake_at = NULL
                     WHERE id = (SELECT instance_id FROM locks WHERE id = :lock)
                       AND (SELECT id FROM commands WHERE instance_id = instances.id) = :command
                     RETURNING id";

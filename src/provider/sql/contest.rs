@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{
     db::{Database, Mode, Row, Sql, Transaction, params},
-    locks, owners,
+    locks,
 };
 use crate::model::{
     Attempt, Busy, Code, Contest, Error, Held, InstanceId, LockId, LockRequest, LockState, OwnerId, Result, Signal,
@@ -69,7 +69,7 @@ pub(super) async fn contest(db: &Database, request: &LockRequest) -> Result<Opti
 async fn check_taker(transaction: &mut Transaction<'_>, owner: OwnerId) -> Result<()> {
     let statement = "SELECT expires_at > :now AS live FROM owners WHERE id = :id";
     let row = transaction.fetch_one(statement, params().set("id", owner)).await?;
-    if row.ok_or_else(|| owners::unknown(owner))?.get("live")? {
+    if row.ok_or_else(|| Error::no_owner(owner))?.get("live")? {
         return Ok(());
     }
     Err(Error::new(Code::LockLost, format!("the lease of owner {owner} has run out; renew it before taking a lock")))

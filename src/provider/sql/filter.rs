@@ -14,6 +14,8 @@ const MOST_JOINS: usize = 4;
 /// The function that gives the strings in a JSON array, as the column `value`.
 pub(super) const ELEMENTS: Sql = Sql { postgres: "elements", sqlite: "json_each" };
 
+pub(super) const RETRYING: &str = "instances.retries > 0 AND (instances.status IN ('active', 'idle')) IS TRUE";
+
 /// Whether the row in `instances` has been runnable for longer than [`Filter::OVERDUE_AFTER`].
 ///
 /// A wake is never put off by more than its longest backoff, so the index on `wake_at` finds them all.
@@ -72,6 +74,7 @@ impl<'a> Selection<'a> {
         selection.test("instances.created_at >= {}", filter.created_after);
         selection.test("instances.updated_at < {}", filter.updated_before);
         selection.test("instances.updated_at >= {}", filter.updated_after);
+        selection.test("instances.parent_id = {}", filter.parent);
         let elements = transaction.pick(ELEMENTS);
         let awaited = format!(
             "instances.waiting_for <> '[]' AND EXISTS (SELECT 1 FROM {elements}(instances.waiting_for) w WHERE w.value = {{}})"
@@ -80,6 +83,7 @@ impl<'a> Selection<'a> {
         selection.tests.extend(filter.overdue.then(overdue));
         let flags = [
             (filter.failed, "instances.id IN (SELECT instance_id FROM errors WHERE gave_up = 1)"),
+            (filter.retrying, RETRYING),
             (filter.queued, "instances.id IN (SELECT instance_id FROM commands)"),
         ];
         selection.tests.extend(flags.into_iter().filter(|(set, _)| *set).map(|(_, test)| test.to_owned()));

@@ -11,6 +11,8 @@ use tokio::sync::{mpsc, oneshot};
 use super::db::Database;
 use crate::model::{Error, Result};
 
+/// A larger call goes alone, so that it neither holds up small ones nor makes a group huge.
+pub(super) const GROUPED_BYTES: usize = 128 << 10;
 const MOST_AT_ONCE: usize = 256;
 /// How long a group waits for the next of the callers that it expects: about what it takes to wake a thread.
 const MOMENT: Duration = Duration::from_micros(50);

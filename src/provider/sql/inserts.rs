@@ -6,13 +6,10 @@ use chrono::TimeDelta;
 
 use super::{
     db::{Database, Mode, Sql, Transaction, column, decode, params},
-    deletes, duplicates, rows, services,
+    deletes, duplicates, post_rows, replies, rows, services,
 };
 use crate::{
-    model::{
-        Instance, InstanceId, LockRequest, NewInstance, Reply, Result, ServiceId, Signal, Target, Timestamp,
-        limits::STATE_BYTES, site_key,
-    },
+    model::{Instance, InstanceId, LockRequest, NewInstance, Result, ServiceId, Signal, Timestamp, site_key},
     provider::control::Imported,
 };
 
@@ -32,21 +29,22 @@ const MISSING: Sql = Sql {
 const INSERT: Sql = Sql {
     postgres: "INSERT INTO instances (id, version, status, resumes_as, reason, fault_code, fault, keys, properties, waiting_for,
                                       timers, state, service_id, workflow, machine, created_at, updated_at, due_at, wake_at,
-                                      reply_count, unstarted, fence)
+                                      reply_count, parent_id, on_parent_end, result, unstarted, fence)
                SELECT *, :unstarted, 0
                FROM unnest(:id, :version, :status, :resumes_as, :reason, :fault_code, :fault, :keys, :properties, :waiting_for,
                            :timers, :state, :service_id, :workflow, :machine, :created_at, :updated_at, :due_at, :due_at,
-                           :reply_count)
+                           :reply_count, :parent_id, :on_parent_end, :result)
                ON CONFLICT (id) DO NOTHING RETURNING id",
     sqlite: "INSERT INTO instances (id, version, status, resumes_as, reason, fault_code, fault, keys, properties, waiting_for,
                                     timers, state, service_id, workflow, machine, created_at, updated_at, due_at, wake_at,
-                                    reply_count, unstarted, fence)
+                                    reply_count, parent_id, on_parent_end, result, unstarted, fence)
              SELECT value ->> 'id', value ->> 'version', value ->> 'status', value ->> 'resumes_as', value ->> 'reason',
                     value ->> 'fault_code', value ->> 'fault', value ->> 'keys', value ->> 'properties',
                     value ->> 'waiting_for', value ->> 'timers',
                     CAST(substr(:state, value ->> 'state_at', value ->> 'state_bytes') AS TEXT), value ->> 'service_id',
                     value ->> 'workflow', value ->> 'machine', value ->> 'created_at', value ->> 'updated_at',
-                    value ->> 'due_at', value ->> 'due_at', value ->> 'reply_count', :unstarted, 0
+                    value ->> 'due_at', value ->> 'due_at', value ->> 'reply_count', value ->> 'parent_id',
+                    value ->> 'on_parent_end', value ->> 'result', :unstarted, 0
              FROM jsonb_each(:rows) WHERE true
              ON CONFLICT (id) DO NOTHING RETURNING id",
 };
@@ -67,15 +65,6 @@ const INSERT_PROPERTIES: Sql = Sql {
                     value ->> 'number', value ->> 'is_string'
              FROM jsonb_each(:rows)",
 };
-const INSERT_REPLIES: Sql = Sql {
-    postgres: "INSERT INTO replies (instance_id, ordinal, message_id, reply, slot)
-               SELECT *, ordinal % 32
-               FROM unnest(:instance_id, :ordinal, :message_id, :reply) AS new (instance_id, ordinal, message_id, reply)",
-    sqlite: "INSERT INTO replies (instance_id, ordinal, message_id, reply, slot)
-             SELECT value ->> 'instance_id', value ->> 'ordinal', value ->> 'message_id',
-                    CAST(substr(:reply, value ->> 'reply_at', value ->> 'reply_bytes') AS TEXT), (value ->> 'ordinal') % 32
-             FROM jsonb_each(:rows)",
-};
 
 pub(super) async fn import(db: &Database, instances: Vec<NewInstance>) -> Result<Vec<Result<Imported>>> {
     // Checked before the transaction begins, which must not stand idle.
@@ -85,7 +74,7 @@ pub(super) async fn import(db: &Database, instances: Vec<NewInstance>) -> Result
     let valid: Vec<_> = instances.iter().flatten().collect();
     let settled = duplicates::settle(&mut transaction, &valid).await?;
     let open = valid.into_iter().zip(&settled).filter_map(|(instance, settled)| settled.is_none().then_some(instance));
-    let Inserted { results, signals } = insert(&mut transaction, open.collect(), false).await?;
+    let Inserted { results, signals } = insert(&mut transaction, open.collect(), Origin::Import).await?;
     transaction.commit().await?;
     db.signals.send(signals).await;
     let mut inserted = results.into_iter();
@@ -104,32 +93,44 @@ pub(super) async fn create<'a>(
     let asked = params()
         .rows(requests.iter().copied())
         .column("owner_id", |request| request.owner)
-        .column("id", |request| if let Target::Id(id) = request.target { Some(id) } else { None })
-        .column("key", |request| if let Target::Key { key, .. } = &request.target { Some(key) } else { None })
+        .column("id", |request| request.target.id())
+        .column("key", |request| request.target.key().map(|(_, key)| key))
         .column("workflow", |request| request.create.as_ref().map(|creation| &creation.workflow))
         .column("site_key", LockRequest::site_key);
     let missing: Vec<_> =
         decode(transaction.fetch(MISSING, asked.done()).await?, |row| Ok(requests[row.get::<usize>("place")?]))?;
     let new = missing.iter().filter_map(|request| Some(request.new_instance()?.complete(transaction.now())));
     let instances = new.collect::<Result<Vec<_>>>()?;
-    let Inserted { results, .. } = insert(transaction, instances.iter().collect(), true).await?;
+    let Inserted { results, .. } = insert(transaction, instances.iter().collect(), Origin::Lock).await?;
     let created = missing.into_iter().zip(results).filter(|(_, result)| matches!(result, Ok(Imported::Created(_))));
     Ok(created.map(|(request, _)| request).collect())
 }
 
 /// Gives each a microsecond of its own, so that they list in the order in which they came.
-fn complete(instances: Vec<NewInstance>, now: Timestamp) -> Vec<Result<Instance>> {
+pub(super) fn complete(instances: Vec<NewInstance>, now: Timestamp) -> Vec<Result<Instance>> {
     let before = (0..instances.len() as i64).rev().map(TimeDelta::microseconds);
     instances.into_iter().zip(before).map(|(instance, before)| instance.complete(now - before)).collect()
 }
 
-struct Inserted {
-    results: Vec<Result<Imported>>,
-    /// For those that are runnable.
-    signals: Vec<Signal>,
+/// What creates an instance, as its column `unstarted` has it.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    Import = 0,
+    Lock = 1,
+    Post = 2,
 }
 
-async fn insert(transaction: &mut Transaction<'_>, instances: Vec<&Instance>, unstarted: bool) -> Result<Inserted> {
+pub(super) struct Inserted {
+    pub(super) results: Vec<Result<Imported>>,
+    /// For those that are runnable, or have messages.
+    pub(super) signals: Vec<Signal>,
+}
+
+pub(super) async fn insert(
+    transaction: &mut Transaction<'_>,
+    instances: Vec<&Instance>,
+    origin: Origin,
+) -> Result<Inserted> {
     let workflows = instances.iter().map(|instance| (instance.service(), &*instance.workflow));
     let services = services::register(transaction, workflows.collect()).await?;
     let service_of = |instance: &Instance| -> ServiceId { services[&instance.service()] };
@@ -137,26 +138,31 @@ async fn insert(transaction: &mut Transaction<'_>, instances: Vec<&Instance>, un
     let mut new: Vec<_> = instances.iter().copied().filter(|instance| seen.insert(instance.id)).collect();
     let mut in_lock_order = new.clone();
     in_lock_order.sort_by_key(|instance| instance.id);
-    let rows = rows::content(params().set("unstarted", unstarted).rows(in_lock_order), |instance| instance)
+    let rows = rows::content(params().set("unstarted", origin as i64).rows(in_lock_order), |instance| instance)
         .column("service_id", service_of)
         .column("workflow", |instance| &instance.workflow)
         .column("machine", |instance| instance.machine.as_ref())
         .column("created_at", |instance| instance.created_at)
         .column("updated_at", |instance| instance.updated_at)
         .column("due_at", |instance| instance.due_at(None))
-        .column("reply_count", |instance| instance.replies.len());
+        .column("reply_count", |instance| instance.replies.len())
+        .column("parent_id", |instance| instance.parent)
+        .column("on_parent_end", |instance| instance.on_parent_end);
     let mut created: HashSet<InstanceId> = column(transaction.fetch(INSERT, rows.done()).await?, "id")?;
     let existing = new.extract_if(.., |instance| !created.contains(&instance.id)).map(|instance| instance.id);
     transaction.fetch(CONFIRM, params().list("ids", existing)).await?;
 
     let refused = keys(transaction, &new).await?;
-    deletes::delete(transaction, &refused.keys().copied().collect::<Vec<_>>()).await?;
+    deletes::remove(transaction, &refused.keys().copied().collect::<Vec<_>>()).await?;
     new.retain(|instance| !refused.contains_key(&instance.id));
     properties(transaction, &new).await?;
-    replies(transaction, &new).await?;
+    replies::insert(transaction, &new).await?;
+    let posts: Vec<_> = new.iter().flat_map(|instance| instance.imported_posts()).collect();
+    post_rows::add(transaction, &posts).await?;
 
     let due = |instance: &&Instance| {
-        Signal::due(service_of(instance), (instance.due_at(None)? - transaction.now()).to_std().unwrap_or_default())
+        let at = if matches!(origin, Origin::Post) { transaction.now() } else { instance.due_at(None)? };
+        Signal::due(service_of(instance), (at - transaction.now()).to_std().unwrap_or_default())
     };
     let result = |instance: &Instance| match refused.get(&instance.id) {
         Some(key) => Err(duplicates::key_taken(instance, key)),
@@ -164,7 +170,7 @@ async fn insert(transaction: &mut Transaction<'_>, instances: Vec<&Instance>, un
         None => Ok(Imported::Exists(instance.id)),
     };
     Ok(Inserted {
-        signals: Signal::merged(new.iter().filter_map(due)),
+        signals: Signal::merged(new.iter().filter_map(due).chain(posts.first().map(|_| Signal::Posted))),
         results: instances.into_iter().map(result).collect(),
     })
 }
@@ -206,28 +212,4 @@ async fn properties(transaction: &mut Transaction<'_>, instances: &[&Instance]) 
         .column("number", |(.., value)| value.number)
         .column("is_string", |(.., value)| value.is_string);
     transaction.fetch(INSERT_PROPERTIES, rows.done()).await.map(drop)
-}
-
-/// Remembers replies, each with its ordinal among those of its instance (I2).
-async fn replies(transaction: &mut Transaction<'_>, instances: &[&Instance]) -> Result<()> {
-    let all: Vec<(InstanceId, u64, &Reply)> = instances
-        .iter()
-        .flat_map(|instance| instance.replies.iter().zip(1..).map(|(reply, ordinal)| (instance.id, ordinal, reply)))
-        .collect();
-    // One statement has to finish within the deadline of a call, and its parameters are copied on their way.
-    let mut bytes = 0;
-    let is_full = |(.., reply): &(_, _, &Reply)| {
-        bytes = if bytes >= STATE_BYTES / 2 { 0 } else { bytes } + reply.reply.text().len();
-        bytes >= STATE_BYTES / 2
-    };
-    for part in all.split_inclusive(is_full).collect::<Vec<_>>() {
-        let rows = params()
-            .rows(part.iter().copied())
-            .column("instance_id", |(instance, ..)| instance)
-            .column("ordinal", |(_, ordinal, _)| ordinal)
-            .column("message_id", |(.., reply)| &reply.message_id)
-            .document("reply", |(.., reply)| Some(&reply.reply));
-        transaction.fetch(INSERT_REPLIES, rows.done()).await?;
-    }
-    Ok(())
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::{
     db::{Database, Mode, Sql, Transaction, decode, params},
     filter::Selection,
+    inbox::reading,
     rows,
 };
 use crate::model::{Cursor, Filter, Instance, InstanceId, Page, PageRequest, Reply, Result, Status};
@@ -15,9 +16,11 @@ const MOST_RANGES: usize = 64;
 const EXPORT_BYTES: u64 = 8 << 20;
 
 const INSTANCES: Sql = Sql {
-    postgres: "SELECT *, CASE WHEN :whole = 1 THEN (SELECT state FROM instances WHERE id = summaries.id) END AS state
+    postgres: "SELECT *, CASE WHEN :whole = 1 THEN (SELECT state FROM instances WHERE id = summaries.id) END AS state,
+                      CASE WHEN :whole = 1 THEN (SELECT result FROM instances WHERE id = summaries.id) END AS result
                FROM summaries WHERE id = ANY (:ids)",
-    sqlite: "SELECT *, CASE WHEN :whole THEN (SELECT state FROM instances WHERE id = summaries.id) END AS state
+    sqlite: "SELECT *, CASE WHEN :whole THEN (SELECT state FROM instances WHERE id = summaries.id) END AS state,
+                    CASE WHEN :whole THEN (SELECT result FROM instances WHERE id = summaries.id) END AS result
              FROM summaries WHERE id IN (SELECT value FROM json_each(:ids))",
 };
 const REPLIES: Sql = Sql {
@@ -26,11 +29,15 @@ const REPLIES: Sql = Sql {
              WHERE instance_id IN (SELECT value FROM json_each(:ids)) ORDER BY ordinal",
 };
 const SIZES: Sql = Sql {
-    postgres: "SELECT id, octet_length(state) + CASE WHEN reply_count = 0 THEN 0 ELSE
-                          (SELECT coalesce(sum(octet_length(reply)), 0) FROM replies WHERE instance_id = instances.id) END AS bytes
+    postgres: "SELECT id, octet_length(state) + coalesce(octet_length(result), 0)
+                      + CASE WHEN reply_count = 0 THEN 0 ELSE
+                            (SELECT coalesce(sum(octet_length(reply) + 100), 0) FROM replies WHERE instance_id = instances.id) END
+                      + (SELECT coalesce(sum(octet_length(message) + 100), 0) FROM inbox WHERE instance_id = instances.id) AS bytes
                FROM instances WHERE id = ANY (:ids)",
-    sqlite: "SELECT id, octet_length(state) + CASE WHEN reply_count = 0 THEN 0 ELSE
-                        (SELECT coalesce(sum(octet_length(reply)), 0) FROM replies WHERE instance_id = instances.id) END AS bytes
+    sqlite: "SELECT id, octet_length(state) + coalesce(octet_length(result), 0)
+                    + CASE WHEN reply_count = 0 THEN 0 ELSE
+                          (SELECT coalesce(sum(octet_length(reply) + 100), 0) FROM replies WHERE instance_id = instances.id) END
+                    + (SELECT coalesce(sum(octet_length(message) + 100), 0) FROM inbox WHERE instance_id = instances.id) AS bytes
              FROM instances WHERE id IN (SELECT value FROM json_each(:ids))",
 };
 
@@ -88,13 +95,19 @@ pub(super) async fn list(db: &Database, filter: &Filter, page: PageRequest, whol
     let ids = || params().list("ids", page.items.iter().map(|place| place.instance()));
     let mut found: HashMap<InstanceId, Instance> =
         decode(transaction.fetch(INSTANCES, ids().set("whole", whole)).await?, |row| {
-            Ok((row.get("id")?, Instance { state: row.maybe("state")?, ..rows::instance(row)? }))
+            Ok((
+                row.get("id")?,
+                Instance { state: row.maybe("state")?, result: row.maybe("result")?, ..rows::instance(row)? },
+            ))
         })?;
     if whole {
         for row in transaction.fetch(REPLIES, ids()).await? {
             if let Some(instance) = found.get_mut(&row.get("instance_id")?) {
                 instance.replies.push(Reply { message_id: row.get("message_id")?, reply: row.get("reply")? });
             }
+        }
+        for (id, post) in reading::export(&mut transaction, ids()).await? {
+            found.entry(id).and_modify(|instance| instance.inbox.push(post));
         }
     }
     transaction.commit().await?;

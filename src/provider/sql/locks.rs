@@ -4,9 +4,9 @@ use std::{collections::HashMap, time::Instant};
 
 use super::{
     db::{Database, Mode, Params, Row, Sql, decode, json, params},
-    deletes, inserts, rows,
+    deletes, inserts, post_rows, rows,
 };
-use crate::model::{CommandId, Found, Held, InstanceId, Json, LockId, LockRequest, Purpose, Result, Signal, Target};
+use crate::model::{CommandId, Found, Held, InstanceId, LockId, LockRequest, Purpose, Result, Signal};
 
 pub(super) const TAKE: Sql = Sql {
     postgres: "SELECT *, wfms.fresh_clock() AS now FROM wfms.take(
@@ -19,14 +19,15 @@ const HELD: Sql = Sql {
     postgres: "SELECT *, wfms.fresh_clock() AS now FROM wfms.held(:ids)",
     sqlite: "SELECT *, :now AS now FROM held_locks WHERE lock_id IN (SELECT value FROM json_each(:ids))",
 };
-const FIND_REPLIES: Sql = Sql {
-    postgres: "SELECT * FROM wfms.find_replies(_instance_id => :instance_id, _message_id => :message_id)",
-    sqlite: "SELECT instance_id, message_id, reply FROM jsonb_each(:rows)
-             CROSS JOIN replies ON instance_id = value ->> 'instance_id' AND message_id = value ->> 'message_id'",
+const FIND_POSTS: Sql = Sql {
+    postgres: "SELECT * FROM wfms.find_posts(:ids)",
+    sqlite: "SELECT line.*, (SELECT reply FROM replies WHERE instance_id = posts_of AND message_id = post_message_id) AS post_reply
+             FROM json_each(:ids) CROSS JOIN line
+               ON post_id = (SELECT id FROM inbox WHERE instance_id = value AND place >= 0 ORDER BY place LIMIT 1)",
 };
 const RELEASE: Sql = Sql {
     postgres: "SELECT * FROM wfms.release(:ids)",
-    sqlite: "UPDATE instances SET owner_id = CASE WHEN unstarted AND saves = '' THEN owner_id END
+    sqlite: "UPDATE instances SET owner_id = CASE WHEN unstarted = 1 AND saves = '' THEN owner_id END
              WHERE id IN (SELECT instance_id FROM locks WHERE id IN (SELECT value FROM json_each(:ids)))
              RETURNING lock_id, id, service_id, waiter IS NOT NULL AND waiter_until > :now AS wanted,
                        wake_at - :now AS wake_in, owner_id IS NOT NULL AS unsaved;
@@ -36,18 +37,14 @@ const RELEASE: Sql = Sql {
 
 /// The parameters of [`TAKE`].
 pub(super) fn asking<'a>(requests: impl IntoIterator<Item = &'a LockRequest>) -> Params<'a> {
-    let named = |request: &'a LockRequest| match &request.target {
-        Target::Key { workflow, key } => Some((workflow, key)),
-        Target::Id(_) => None,
-    };
     params()
         .rows(requests)
         .column("lock_id", |request| request.lock)
         .column("owner_id", |request| request.owner)
-        .column("instance_id", |request| if let Target::Id(id) = request.target { Some(id) } else { None })
+        .column("instance_id", |request| request.target.id())
         .column("site_key", LockRequest::site_key)
-        .column("workflow", |request| named(request).map(|(workflow, _)| workflow))
-        .column("key", |request| named(request).map(|(_, key)| key))
+        .column("workflow", |request| request.target.key().map(|(workflow, _)| workflow))
+        .column("key", |request| request.target.key().map(|(_, key)| key))
         .column("alone", |request| request.alone)
         .column("step", |request| request.trigger().map(|trigger| json(&trigger)))
         .column("message_id", |request| if let Purpose::Message { id } = &request.purpose { id.as_ref() } else { None })
@@ -60,7 +57,8 @@ pub(super) fn grant(row: &Row, asked: Instant) -> Result<Box<Held>> {
     let mut held = rows::held(row, asked)?;
     held.instance.state = Some(row.get("state")?);
     let command = row.maybe::<CommandId>("command_id")?.map(|_| rows::command(row, row.get("now")?)).transpose()?;
-    held.found = Some(Found { command, reply: row.maybe("reply")? });
+    let found = post_rows::first(row)?.unwrap_or(Found { reply: row.maybe("reply")?, ..Found::default() });
+    held.found = Some(Found { command, ..found });
     Ok(Box::new(held))
 }
 
@@ -102,11 +100,9 @@ pub(super) async fn held(db: &Database, locks: &[LockId]) -> Result<Vec<Option<H
     Ok(locks.iter().map(|lock| found.get(lock).cloned()).collect())
 }
 
-pub(super) async fn find_replies(db: &Database, messages: &[(InstanceId, String)]) -> Result<Vec<Option<Json>>> {
-    let asked = params().rows(messages).column("instance_id", |(id, _)| *id).column("message_id", |(_, id)| id);
-    let found: HashMap<(InstanceId, String), Json> =
-        decode(db.call(Mode::Read, FIND_REPLIES, asked.done()).await?, |row| {
-            Ok(((row.get("instance_id")?, row.get("message_id")?), row.get("reply")?))
-        })?;
-    Ok(messages.iter().map(|message| found.get(message).cloned()).collect())
+/// The message that is first in each instance's line.
+pub(super) async fn find_posts(db: &Database, instances: &[InstanceId]) -> Result<Vec<Found>> {
+    let rows = db.call(Mode::Read, FIND_POSTS, params().list("ids", instances.iter().copied())).await?;
+    let found: HashMap<InstanceId, _> = decode(rows, |row| Ok((row.get("posts_of")?, post_rows::first(row)?)))?;
+    Ok(instances.iter().map(|id| found.get(id).cloned().flatten().unwrap_or_default()).collect())
 }

@@ -140,8 +140,7 @@ async fn withdraw(
 }
 
 async fn delete(transaction: &mut Transaction<'_>, instances: &[InstanceId]) -> Result<Done> {
-    let mut deleted = deletes::delete(transaction, instances).await?;
-    let signals = deleted.values().flatten().copied().map(Signal::Lost).collect();
+    let (mut deleted, signals) = deletes::delete(transaction, instances).await?;
     let result = |&id: &InstanceId| deleted.remove(&id).map(|_| Receipt::Deleted).ok_or_else(|| Error::no_instance(id));
     Ok((instances.iter().map(result).collect(), signals))
 }

@@ -4,31 +4,39 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     db::{Database, Mode, column, params},
-    locks,
+    locks, services,
 };
-use crate::model::{Code, Error, LockId, Owner, OwnerId, Renewal, Result, Signal};
-
-pub(super) fn unknown(owner: OwnerId) -> Error {
-    Error::new(Code::NotFound, format!("owner {owner} is not registered"))
-}
+use crate::model::{Error, LockId, Owner, OwnerId, Renewal, Result, Serves, Signal};
 
 pub(super) async fn register(db: &Database, owner: &Owner) -> Result<()> {
     owner.check()?;
+    let (mut transaction, mut pulls) = (db.begin(Mode::Write).await?, None);
+    if let Some(Serves { service, workflows, pulls: does_pull }) = &owner.serves {
+        services::register(&mut transaction, workflows.iter().map(|name| (service.clone(), name.as_str())).collect())
+            .await?;
+        if *does_pull {
+            pulls = services::ids(&mut transaction, [service.clone()].into()).await?.remove(service);
+        }
+    }
     let statement = "
-        INSERT INTO owners (id, machine, lease, started_at, expires_at) VALUES (:id, :machine, :lease, :now, :now + :lease)
-        ON CONFLICT (id) DO UPDATE SET machine = excluded.machine, lease = excluded.lease, expires_at = excluded.expires_at";
-    let params = params().set("id", owner.id).set("machine", &owner.machine).set("lease", owner.lease);
-    db.fetch(Mode::Write, statement, params).await.map(drop)
+        INSERT INTO owners (id, machine, lease, pulls, started_at, expires_at)
+        VALUES (:id, :machine, :lease, :pulls, :now, :now + :lease)
+        ON CONFLICT (id) DO UPDATE SET machine = :machine, lease = :lease, pulls = :pulls, expires_at = excluded.expires_at";
+    let params =
+        params().set("id", owner.id).set("machine", &owner.machine).set("lease", owner.lease).set("pulls", pulls);
+    transaction.fetch(statement, params).await?;
+    transaction.commit().await
 }
 
 pub(super) async fn renew(db: &Database, owner: OwnerId, named: &[LockId]) -> Result<Renewal> {
     let statement = "UPDATE owners SET expires_at = :now + lease WHERE id = :id RETURNING :now - lease AS a_lease_ago";
     let renewed = db.fetch(Mode::Write, statement, params().set("id", owner)).await?.pop();
-    let a_lease_ago: i64 = renewed.ok_or_else(|| unknown(owner))?.get("a_lease_ago")?;
+    let a_lease_ago: i64 = renewed.ok_or_else(|| Error::no_owner(owner))?.get("a_lease_ago")?;
 
     let statement = "
         SELECT id, taken_at < :a_lease_ago AS is_old,
-               (SELECT waiter IS NOT NULL AND waiter_until > :now FROM instances WHERE instances.id = instance_id) AS wanted
+               (SELECT (waiter IS NOT NULL AND waiter_until > :now) OR posts_at <= :now
+                FROM instances WHERE instances.id = instance_id) AS wanted
         FROM locks WHERE owner_id = :id";
     let (mut held, mut forgotten) = (HashMap::<LockId, bool>::new(), HashSet::<LockId>::new());
     for row in db.fetch(Mode::Read, statement, params().set("id", owner).set("a_lease_ago", a_lease_ago)).await? {

@@ -1,4 +1,4 @@
-//! One SQL database as all three providers. Calls that arrive together share a statement and a commit.
+//! One SQL database as all four providers. Calls that arrive together share a statement and a commit.
 
 use std::sync::{Arc, atomic::AtomicBool};
 
@@ -6,9 +6,12 @@ use super::{
     db::Database,
     enqueue::{self, Enqueued, Order},
     grouping::Grouped,
-    locks, saves,
+    inbox::{posting, reading},
+    locks, named, replies, saves,
 };
-use crate::model::{Held, InstanceId, Json, LockId, LockRequest, Result, Save, Saved};
+use crate::model::{
+    Found, Held, Instance, InstanceId, Json, LockId, LockRequest, NewPost, PostId, Posted, Result, Save, Saved, Target,
+};
 
 pub(super) struct SqlStore {
     pub(super) db: Arc<Database>,
@@ -18,6 +21,10 @@ pub(super) struct SqlStore {
     pub(super) releases: Grouped<LockId, Option<InstanceId>>,
     pub(super) holdings: Grouped<LockId, Option<Held>>,
     pub(super) replies: Grouped<(InstanceId, String), Option<Json>>,
+    pub(super) first_posts: Grouped<InstanceId, Found>,
+    pub(super) posts: Grouped<Vec<NewPost>, Vec<PostId>>,
+    pub(super) posted: Grouped<PostId, Option<Posted>>,
+    pub(super) named: Grouped<(Target, Option<String>), Vec<Instance>>,
     pub(super) saves: Grouped<Save, Option<Saved>>,
     pub(super) enqueues: Grouped<Order, Result<Enqueued>>,
 }
@@ -29,7 +36,11 @@ impl SqlStore {
             takes: Grouped::start(&db, |db, requests| Box::pin(locks::take(db, requests))),
             releases: Grouped::start(&db, |db, locks| Box::pin(locks::release(db, locks))),
             holdings: Grouped::start(&db, |db, locks| Box::pin(locks::held(db, locks))),
-            replies: Grouped::start(&db, |db, messages| Box::pin(locks::find_replies(db, messages))),
+            replies: Grouped::start(&db, |db, messages| Box::pin(replies::find(db, messages))),
+            first_posts: Grouped::start(&db, |db, instances| Box::pin(locks::find_posts(db, instances))),
+            posts: Grouped::start(&db, |db, batches| Box::pin(posting::post(db, batches))),
+            posted: Grouped::start(&db, |db, ids| Box::pin(reading::posted(db, ids))),
+            named: Grouped::start(&db, |db, asked| Box::pin(named::find(db, asked))),
             saves: Grouped::start(&db, |db, saves| Box::pin(saves::save(db, saves))),
             enqueues: Grouped::start(&db, |db, orders| Box::pin(enqueue::enqueue(db, orders))),
             db,

@@ -14,13 +14,18 @@ use super::{
 use crate::{
     model::{
         Activity, BulkId, Command, CommandId, Cursor, Detail, Error, ErrorEntry, Field, Filter, Group, HistoryEntry,
-        Instance, InstanceId, LockInfo, Page, PageRequest, Result, Timestamp, WakeInfo,
+        Instance, InstanceId, LockInfo, Page, PageRequest, Result, Target, Timestamp, WakeInfo, site_key,
     },
     provider::{Outcomes, Query, Records, Which, Workload},
 };
 
 const DETAIL: &str = "
-    SELECT summaries.*, CASE WHEN :with_state = 1 THEN state END AS state, due_at, wake_at, wakes, failure, owner_id,
+    SELECT summaries.*, CASE WHEN :with_state = 1 THEN state END AS state, result, due_at, posts_at, wake_at, wakes, retries,
+           failure, owner_id,
+           (SELECT count(*) FROM instances child
+            WHERE child.parent_id = :id AND child.status IN ('active', 'idle', 'suspended', 'faulted')) AS running_children,
+           EXISTS (SELECT 1 FROM owners JOIN services pulled ON pulled.id = pulls JOIN services own ON own.id = service_id
+                   WHERE expires_at > :now AND pulled.site_key = own.site_key AND pulled.path_key = own.path_key) AS pulled,
            (SELECT machine FROM owners WHERE owners.id = owner_id) AS owner_machine,
            (SELECT expires_at FROM owners WHERE owners.id = owner_id) AS expires_at,
            (SELECT taken_at FROM locks WHERE locks.id = lock_id) AS taken_at
@@ -68,6 +73,10 @@ impl Query for SqlStore {
         listing::cursors(&self.db, filter, page).await
     }
 
+    async fn named(&self, target: &Target, site: Option<&str>) -> Result<Vec<Instance>> {
+        self.named.call((target.clone(), site.map(site_key))).await
+    }
+
     async fn existing(&self, ids: &[InstanceId]) -> Result<Vec<InstanceId>> {
         column(self.db.fetch(Mode::Read, duplicates::EXISTING, params().list("ids", ids.iter().copied())).await?, "id")
     }
@@ -100,18 +109,23 @@ async fn detail(db: &Database, id: InstanceId, with_state: bool) -> Result<Detai
         }
         _ => None,
     };
-    let wake = match (row.maybe("due_at")?, row.maybe("wake_at")?) {
+    let due_at = row.maybe::<Timestamp>("due_at")?.into_iter().chain(row.maybe("posts_at")?).min();
+    let wake = match (due_at, row.maybe("wake_at")?) {
         (Some(due_at), Some(next_at)) => {
             Some(WakeInfo { due_at, next_at, attempts: row.get("wakes")?, failure: row.json("failure")? })
         }
         _ => None,
     };
     Ok(Detail {
-        instance: Instance { state: row.maybe("state")?, ..rows::instance(&row)? },
+        instance: Instance { state: row.maybe("state")?, result: row.maybe("result")?, ..rows::instance(&row)? },
         lock,
         command: command.map(|row| rows::command(&row, now)).transpose()?,
         error: error.as_ref().map(logs::error_entry).transpose()?,
         wake,
+        waiting_messages: row.get("waiting_posts")?,
+        running_children: row.get("running_children")?,
+        retries: row.get("retries")?,
+        pulled: row.get("pulled")?,
         now,
     })
 }

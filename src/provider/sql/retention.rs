@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::{
     db::{Database, Mode, Sql, column, decode, params},
-    deletes,
+    deletes, enqueue, replies,
 };
 use crate::{
-    model::{Result, Signal, Timestamp},
+    model::{Result, Timestamp},
     provider::control::Purge,
 };
 
@@ -17,8 +17,14 @@ const ENTRIES_AT_ONCE: usize = 5000;
 const DEAD_OWNER_TTL: Duration = Duration::from_hours(24);
 
 /// Nothing is saved before it is created, and only the time of creation has an index.
-const FINISHED: &str = "SELECT id FROM instances WHERE status IN ('completed', 'canceled', 'terminated')
-                                                   AND created_at < :before AND updated_at < :before LIMIT :most";
+const FINISHED: &str = "
+    SELECT id FROM instances
+    WHERE status IN ('completed', 'canceled', 'terminated') AND created_at < :before AND updated_at < :before
+      AND (SELECT status IN ('active', 'idle', 'suspended', 'faulted') FROM instances parent WHERE parent.id = instances.parent_id) IS NOT TRUE
+    LIMIT :most";
+const DELETE_DEAD_LETTERS: &str = "
+    DELETE FROM inbox WHERE id IN (SELECT id FROM inbox WHERE dead_at < :before ORDER BY dead_at LIMIT :most) AND (stage = 'dead') IS TRUE
+    RETURNING id";
 const DELETE_HISTORY: Sql = Sql {
     postgres: "DELETE FROM history WHERE ctid = ANY (ARRAY(
                    SELECT ctid FROM history WHERE ended_at < :before ORDER BY ended_at LIMIT :most FOR UPDATE SKIP LOCKED))
@@ -39,6 +45,13 @@ pub(super) async fn purge(db: &Database, purge: Purge) -> Result<u64> {
         let oldest = params().set("before", before).set("most", ENTRIES_AT_ONCE);
         purged += db.fetch(Mode::Write, DELETE_HISTORY, oldest).await?.len();
     }
+    if let Some(before) = purge.dead_letters_before {
+        let oldest = params().set("before", before).set("most", INSTANCES_AT_ONCE);
+        purged += db.fetch(Mode::Write, DELETE_DEAD_LETTERS, oldest).await?.len();
+    }
+    if let Some(before) = purge.message_ids_before {
+        purged += replies::purge(db, before).await?;
+    }
     if purged == 0 {
         tidy_up(db).await?;
     }
@@ -48,9 +61,11 @@ pub(super) async fn purge(db: &Database, purge: Purge) -> Result<u64> {
 async fn finished_instances(db: &Database, before: Timestamp) -> Result<usize> {
     let rows = db.fetch(Mode::Scan, FINISHED, params().set("before", before).set("most", INSTANCES_AT_ONCE)).await?;
     let mut transaction = db.begin(Mode::Write).await?;
-    let deleted = deletes::delete(&mut transaction, &column::<_, Vec<_>>(rows, "id")?).await?;
+    let finished: Vec<_> = column(rows, "id")?;
+    enqueue::lock_instances(&mut transaction, &finished).await?;
+    let (deleted, signals) = deletes::delete(&mut transaction, &finished).await?;
     transaction.commit().await?;
-    db.signals.send(deleted.values().flatten().copied().map(Signal::Lost)).await;
+    db.signals.send(signals).await;
     Ok(deleted.len())
 }
 

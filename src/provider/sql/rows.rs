@@ -28,6 +28,10 @@ pub(super) fn instance(row: &Row) -> Result<Instance> {
         created_at: row.get("created_at")?,
         updated_at: row.get("updated_at")?,
         resumes_as: row.maybe("resumes_as")?,
+        parent: row.maybe("parent_id")?,
+        on_parent_end: row.maybe("on_parent_end")?,
+        result: None,
+        inbox: Vec::new(),
         replies: Vec::new(),
         state: None,
     })
@@ -46,6 +50,7 @@ pub(super) fn content<'a, T: Copy>(rows: Rows<'a, T>, instance: fn(T) -> &'a Ins
         .column("properties", |row| json(&instance(row).properties))
         .column("waiting_for", |row| json(&instance(row).waiting_for))
         .column("timers", |row| json(&instance(row).timers))
+        .column("result", |row| instance(row).result.as_ref())
         .document("state", |row| instance(row).state.as_ref())
 }
 
@@ -62,6 +67,8 @@ pub(super) fn held(row: &Row, asked: Instant) -> Result<Held> {
             canceling: row.maybe("canceling")?,
         },
         crashes: row.get("crashes")?,
+        waiting_posts: row.get("waiting_posts")?,
+        message: None,
         trigger: row.json("step")?,
         version: row.maybe("lock_version")?,
         found: None,

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     db::{Database, Mode, Params, Sql, json, params},
-    rows,
+    post_rows, rows,
 };
 use crate::model::{
     Clock, Code, Error, Fence, Instance, InstanceId, LockId, PropertyValue, RecentSaves, Result, Save, SaveId, Saved,
@@ -22,7 +22,9 @@ const SAVE: Sql = Sql {
                    _waiting_for => :waiting_for, _timers => :timers, _state => :state, _due_at => :due_at,
                    _run_at => :run_at, _retries => :retries, _failure => :failure, _retrying => :retrying,
                    _unstarted => :unstarted, _keys_changed => :keys_changed, _property_rows => :property_rows,
-                   _message_id => :message_id, _reply => :reply, _applies => :applies)",
+                   _message_id => :message_id, _reply => :reply, _applies => :applies, _result => :result,
+                   _posts_from => :posts_from, _post_id => :post_id, _consumes => :consumes,
+                   _post_change => :post_change, _posts => :posts)",
     sqlite: include_str!("../sqlite/save.sql"),
 };
 /// Locking the row writes to the log, so the commit waits until the standbys have this and all that came before it.
@@ -44,16 +46,20 @@ pub(super) async fn save(db: &Database, saves: &[Save]) -> Result<Vec<Option<Sav
             Err(error) if error.code == Code::KeyTaken => return Err(key_taken(db, &saves[0].instance).await),
             rows => rows?,
         };
-        let mut due = Vec::new();
+        let mut signals = Vec::new();
         for row in rows {
             let (place, now) = (round[&row.get("id")?], row.get::<Timestamp>("now")?);
             let (save, clock) = (&saves[place], Clock::new(now, asked));
-            results[place] = Some(Saved { fence: Fence(save.fence.0 + 1), wanted: row.get("wanted")?, clock });
-            if let Some(at) = save.due_at().filter(|_| !save.keep_lock) {
-                due.extend(Signal::due(row.get("service_id")?, (at - now).to_std().unwrap_or_default()));
+            let (fence, waiting_posts) = (Fence(save.fence.0 + 1), row.get("waiting_posts")?);
+            results[place] = Some(Saved { fence, wanted: row.get("wanted")?, waiting_posts, clock });
+            if let Some(at) = row.maybe::<Timestamp>("wake_at")?.filter(|_| !save.keep_lock) {
+                signals.extend(Signal::due(row.get("service_id")?, (at - now).to_std().unwrap_or_default()));
             }
+            signals.extend((row.get("has_ended")? || !save.posts.is_empty()).then_some(Signal::Posted));
+            signals
+                .extend(save.handles.iter().filter(|(post, _)| post.awaited).map(|(post, _)| Signal::Settled(post.id)));
         }
-        db.signals.send_later(due);
+        db.signals.send_later(signals);
     }
     Ok(results)
 }
@@ -76,6 +82,11 @@ fn columns<'a>(saves: impl Iterator<Item = &'a Save>) -> Params<'a> {
         .column("message_id", |save| save.reply.as_ref().map(|reply| &reply.message_id))
         .document("reply", |save| save.reply.as_ref().map(|reply| &reply.reply))
         .column("applies", |save| save.applies)
+        .column("posts_from", Save::posts_from)
+        .column("post_id", |save| save.handles.as_ref().map(|(post, _)| post.id))
+        .column("consumes", Save::consumes)
+        .column("post_change", |save| save.handles.as_ref().and_then(post_rows::change))
+        .column("posts", |save| (!save.posts.is_empty()).then(|| post_rows::array(&save.posts)))
         .done()
 }
 

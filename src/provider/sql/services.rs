@@ -6,7 +6,7 @@ use super::{
     db::{Database, Mode, Sql, Transaction, decode, params},
     rows,
 };
-use crate::model::{KnownService, Result, Service, ServiceId, site_key};
+use crate::model::{KnownService, Result, Service, ServiceId, Workflows, site_key};
 
 const FIND: Sql = Sql {
     postgres: "SELECT services.* FROM unnest(:site, :path) AS asked (site, path)
@@ -38,6 +38,11 @@ pub(super) async fn list(db: &Database) -> Result<Vec<KnownService>> {
             newest_command: row.maybe("newest_command")?,
         })
     })
+}
+
+pub(super) async fn workflows(db: &Database) -> Result<Workflows> {
+    let statement = "SELECT name, site, path FROM workflows JOIN services ON services.id = service_id";
+    decode(db.fetch(Mode::Read, statement, params()).await?, |row| Ok((row.get("name")?, rows::service(row)?)))
 }
 
 /// Notes that each service has a workflow, and returns the services' numbers.

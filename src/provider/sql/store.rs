@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use tokio::sync::broadcast;
 
-use super::{cancels, contest, logs, owners, provider::SqlStore, saves};
+use super::{cancels, contest, deletes, grouping::GROUPED_BYTES, logs, owners, provider::SqlStore, saves};
 use crate::{
     model::{
         Attempt, Found, Held, InstanceId, LockId, LockRequest, Owner, OwnerId, Purpose, RecentSaves, Renewal, Result,
@@ -12,8 +12,6 @@ use crate::{
     provider::Store,
 };
 
-/// A larger save goes alone, so that it neither holds up small ones nor makes a group huge.
-const GROUPED_BYTES: usize = 128 << 10;
 /// A contest is undecided only if the instance or the taker's lease goes away in the middle of it.
 const CONTESTS: usize = 5;
 
@@ -46,11 +44,12 @@ impl Store for SqlStore {
 
     async fn find(&self, instance: InstanceId, purpose: &Purpose) -> Result<Found> {
         Ok(match purpose {
-            Purpose::Control => Found { command: logs::command_of(&self.db, instance).await?, reply: None },
+            Purpose::Control => Found { command: logs::command_of(&self.db, instance).await?, ..Found::default() },
             Purpose::Message { id: Some(id) } => {
-                Found { command: None, reply: self.replies.call((instance, id.clone())).await? }
+                Found { reply: self.replies.call((instance, id.clone())).await?, ..Found::default() }
             }
-            Purpose::Message { id: None } | Purpose::Run => Found::default(),
+            Purpose::Message { id: None } => Found::default(),
+            Purpose::Run => self.first_posts.call(instance).await?,
         })
     }
 
@@ -65,7 +64,9 @@ impl Store for SqlStore {
     async fn write(&self, save: &Save) -> Result<Option<Saved>> {
         let instance = save.instance.id;
         let texts = save.instance.state.iter().chain(save.reply.iter().map(|reply| &reply.reply));
+        let texts = texts.chain(&save.instance.result).chain(save.posts.iter().map(|post| &post.message));
         let written = match texts.map(|json| json.text().len()).sum::<usize>() {
+            _ if save.abandons => deletes::abandon(&self.db, save).await?,
             ..=GROUPED_BYTES => self.saves.call(save.clone()).await?,
             _ => saves::save(&self.db, std::slice::from_ref(save)).await?.pop().flatten(),
         };

@@ -23,13 +23,15 @@ const CLAIM: Sql = Sql {
     postgres: "SELECT * FROM wfms.claim_wakes(_site => :site, _path => :path, _most => :most,
                                               _healthy_for => :healthy_for, _delays => :delays)",
     sqlite: "UPDATE instances
-             SET wakes = wakes + 1, wake_at = :now + (:delays ->> min(wakes, json_array_length(:delays) - 1))
+             SET wakes = wakes + 1, wake_at = min(:now + (:delays ->> min(wakes, json_array_length(:delays) - 1)),
+                                                  iif(due_at > :now, due_at, 1 << 62))
              WHERE rowid IN (
                  SELECT rowid FROM instances
                  WHERE service_id = (SELECT id FROM services WHERE site = :site AND path = :path) AND wake_at <= :now
                    AND (SELECT expires_at > :now OR lease > :healthy_for FROM owners WHERE owners.id = owner_id) IS NOT TRUE
                  ORDER BY wake_at LIMIT :most)
-             RETURNING id, wakes, due_at, :now - due_at AS lag, updated_at,
+             RETURNING id, wakes, coalesce(min(due_at, posts_at), due_at, posts_at) AS due_at,
+                       :now - coalesce(min(due_at, posts_at), due_at, posts_at) AS lag, updated_at,
                        CASE WHEN owner_id IS NOT NULL THEN lock_id END AS lock_id, coalesce(lock_alone, 0) AS alone, crashes",
 };
 /// An instance that has been saved since its wake is left alone, even if it is due and has been woken again.

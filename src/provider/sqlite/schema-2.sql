@@ -43,6 +43,8 @@ DROP TABLE keys;
 ALTER TABLE new_keys RENAME TO keys;
 CREATE INDEX keys_by_instance ON keys (instance_id);
 
+ALTER TABLE owners ADD pulls INTEGER;
+
 ALTER TABLE locks RENAME task TO step;
 ALTER TABLE locks ADD message_id TEXT;
 UPDATE instances SET fence = fence + 1 WHERE id IN (SELECT instance_id FROM locks);
@@ -54,6 +56,24 @@ INSERT INTO tallies SELECT service_id, status, count(*) FROM instances GROUP BY 
 ALTER TABLE instances ADD unstarted INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE instances ADD canceling INTEGER;
 ALTER TABLE instances ADD retrying TEXT;
+ALTER TABLE instances ADD waiting_posts INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE instances ADD posts_at INTEGER;
+ALTER TABLE instances ADD parent_id TEXT;
+ALTER TABLE instances ADD on_parent_end TEXT;
+ALTER TABLE instances ADD result TEXT;
+CREATE INDEX instances_by_parent ON instances (parent_id, status) WHERE parent_id IS NOT NULL;
+CREATE INDEX instances_retrying ON instances (service_id) WHERE retries > 0;
+
+CREATE TABLE new_replies (
+    instance_id TEXT NOT NULL, message_id TEXT NOT NULL, ordinal INTEGER NOT NULL, handled_at INTEGER, reply TEXT NOT NULL,
+    PRIMARY KEY (instance_id, message_id)
+) STRICT;
+INSERT OR IGNORE INTO new_replies (instance_id, message_id, ordinal, handled_at, reply)
+SELECT instance_id, message_id, ordinal, unixepoch() * 1000000, reply FROM replies ORDER BY instance_id, ordinal;
+DROP TABLE replies;
+ALTER TABLE new_replies RENAME TO replies;
+CREATE INDEX replies_by_age ON replies (handled_at) WHERE handled_at IS NOT NULL;
+CREATE INDEX replies_past_their_time ON replies (instance_id) WHERE handled_at IS NULL;
 
 UPDATE instances SET retrying = (
     SELECT CASE WHEN run_at > updated_at OR timer IS NULL THEN json_object('run', json(retry))
@@ -64,11 +84,53 @@ UPDATE instances SET retrying = (
 
 CREATE TABLE lost_locks (id TEXT PRIMARY KEY, fence INTEGER NOT NULL, lost_at INTEGER NOT NULL) STRICT, WITHOUT ROWID;
 
+-- AUTOINCREMENT: otherwise a number is used again once the inbox is empty.
+CREATE TABLE inbox (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, posted_at INTEGER NOT NULL, ready_at INTEGER NOT NULL, expires_at INTEGER NOT NULL,
+    awaited INTEGER NOT NULL, route_at INTEGER, place INTEGER, dead_at INTEGER, instance_id TEXT, parent_id TEXT,
+    stage TEXT NOT NULL, kind TEXT NOT NULL, site TEXT, site_key TEXT, path TEXT, workflow TEXT, key TEXT, message_id TEXT,
+    on_parent_end TEXT, failure TEXT, message TEXT NOT NULL
+) STRICT;
+CREATE INDEX inbox_to_route ON inbox (route_at) WHERE route_at IS NOT NULL;
+CREATE INDEX inbox_by_instance ON inbox (instance_id, place) WHERE instance_id IS NOT NULL;
+CREATE INDEX inbox_by_key ON inbox (key, workflow, site_key, stage) WHERE instance_id IS NULL;
+CREATE INDEX inbox_dead ON inbox (dead_at) WHERE dead_at IS NOT NULL;
+
+CREATE TRIGGER match_posts AFTER INSERT ON keys BEGIN
+    UPDATE inbox SET stage = 'accepted', route_at = 0
+    WHERE key = new.key AND workflow = new.workflow AND site_key = new.site_key AND stage = 'unmatched' AND instance_id IS NULL;
+END;
+
+CREATE TABLE ended (instance_id TEXT PRIMARY KEY, due_at INTEGER NOT NULL, deleted INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+CREATE INDEX ended_by_time ON ended (due_at);
+
+CREATE VIEW posts AS
+    SELECT id, instance_id, site, site_key, path, workflow, key, kind, stage, message_id, posted_at, ready_at, expires_at,
+           failure, parent_id, on_parent_end, awaited, route_at, place,
+           (SELECT status FROM instances WHERE instances.id = instance_id) AS instance_status
+    FROM inbox;
+
+-- Inserting a post, as JSON, into this view puts it in the inbox.
+CREATE VIEW new_posts AS SELECT NULL AS post, NULL AS now WHERE false;
+CREATE TRIGGER add_post INSTEAD OF INSERT ON new_posts BEGIN
+    INSERT INTO inbox (instance_id, site, site_key, path, workflow, key, kind, message_id, message, parent_id, on_parent_end,
+                       awaited, failure, posted_at, ready_at, expires_at, stage, route_at, dead_at)
+    SELECT post ->> 'instance_id', post ->> 'site', post ->> 'site_key', post ->> 'path', post ->> 'workflow', post ->> 'key',
+           post ->> 'kind', post ->> 'message_id', post ->> 'message', post ->> 'parent_id', post ->> 'on_parent_end',
+           post ->> 'awaited', failure, new.now, ready_at, max(ready_at, new.now) + (post ->> 'patience'),
+           CASE WHEN failure IS NOT NULL THEN 'dead' WHEN ready_at > new.now THEN 'delayed' ELSE 'accepted' END,
+           CASE WHEN failure IS NOT NULL THEN NULL WHEN ready_at > new.now THEN ready_at ELSE 0 END,
+           CASE WHEN failure IS NOT NULL THEN new.now END
+    FROM (SELECT new.post AS post, new.post ->> 'failure' AS failure,
+                 coalesce(new.post ->> 'at', new.now + (new.post ->> 'delay')) AS ready_at);
+END;
+
 CREATE VIEW summaries AS
     SELECT id, (SELECT site FROM services WHERE services.id = service_id) AS site,
            (SELECT path FROM services WHERE services.id = service_id) AS path,
            workflow, version, status, reason, fault, keys, properties, waiting_for, timers, machine, created_at,
-           updated_at, resumes_as, fence, run_at, retrying, canceling, unstarted, crashes
+           updated_at, resumes_as, fence, run_at, retrying, canceling, unstarted, crashes, waiting_posts, parent_id,
+           on_parent_end
     FROM instances;
 
 CREATE VIEW queue AS
@@ -81,9 +143,17 @@ CREATE VIEW held_locks AS
            CASE WHEN locks.fence = summaries.fence THEN locks.step END AS step, summaries.*
     FROM locks CROSS JOIN summaries ON summaries.id = locks.instance_id;
 
+-- Each row of the inbox under the names of PostgreSQL's `first_posts`. Whoever uses it picks the first.
+CREATE VIEW line AS
+    SELECT instance_id AS posts_of, id AS post_id, kind AS post_kind, message_id AS post_message_id, awaited, ready_at, message
+    FROM inbox;
+
 CREATE VIEW grants AS
-    SELECT held.*, (SELECT state FROM instances WHERE instances.id = held.id) AS state, queue.*,
+    SELECT held.*, (SELECT state FROM instances WHERE instances.id = held.id) AS state, queue.*, line.*,
+           (SELECT reply FROM replies WHERE replies.instance_id = held.id AND replies.message_id = post_message_id) AS post_reply,
            CASE WHEN held.message_id IS NOT NULL THEN
                (SELECT reply FROM replies WHERE replies.instance_id = held.id AND replies.message_id = held.message_id)
            END AS reply
-    FROM held_locks held LEFT JOIN queue ON queue.instance_id = held.id;
+    FROM held_locks held LEFT JOIN queue ON queue.instance_id = held.id
+    LEFT JOIN line ON post_id = CASE WHEN held.waiting_posts > 0 AND held.step IS NULL THEN
+        (SELECT id FROM inbox WHERE inbox.instance_id = held.id AND place >= 0 ORDER BY place LIMIT 1) END;

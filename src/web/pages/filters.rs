@@ -19,7 +19,8 @@ use crate::{
 };
 
 /// One for each of [`Filter::SWITCHES`], in its order.
-const SWITCH_LABELS: [&str; Filter::SWITCHES.len()] = ["Its last command failed", "Has a queued command", "Is overdue"];
+const SWITCH_LABELS: [&str; Filter::SWITCHES.len()] =
+    ["Its last command failed", "Has a queued command", "Is overdue", "Is retrying a step"];
 
 pub async fn find(Extension(visit): Extension<Visit>) -> Redirect {
     let typed = visit.params.filled_in();

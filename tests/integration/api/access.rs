@@ -14,6 +14,7 @@ const OPEN: &[&str] = &["none", "unknown", "viewer", "operator", "host"];
 const READ: &[&str] = &["viewer", "operator"];
 const OPERATE: &[&str] = &["operator"];
 const HOST: &[&str] = &["host"];
+const SEND: &[&str] = &["operator", "host"];
 
 const ROUTES: &[(&str, &[&str])] = &[
     ("GET /healthz", OPEN),
@@ -40,6 +41,20 @@ const ROUTES: &[(&str, &[&str])] = &[
     ("PUT /v1/locks/{lock}", HOST),
     ("DELETE /v1/locks/{lock}", HOST),
     ("POST /v1/locks/{lock}/save", HOST),
+    ("POST /v1/saves", HOST),
+    ("POST /v1/pull", HOST),
+    ("POST /v1/messages", SEND),
+    ("GET /v1/results", SEND),
+    ("GET /v1/inbox", READ),
+    ("POST /v1/inbox/{number}/retry", OPERATE),
+    ("DELETE /v1/inbox/{number}", OPERATE),
+    ("GET /v1/schedules", OPERATE),
+    ("POST /v1/schedules", OPERATE),
+    ("DELETE /v1/schedules/{name}", OPERATE),
+    ("GET /v1/schedules/{name}/ticks", OPERATE),
+    ("POST /v1/schedules/{name}/pause", OPERATE),
+    ("POST /v1/schedules/{name}/resume", OPERATE),
+    ("POST /v1/schedules/{name}/run", OPERATE),
 ];
 
 #[tokio::test]
@@ -59,7 +74,8 @@ async fn every_route_admits_its_roles_and_nobody_else() {
     let id = uuid::Uuid::now_v7().to_string();
     for (route, admitted) in ROUTES {
         let (method, path) = route.split_once(' ').unwrap();
-        let path = path.replace("bulk/{id}", "bulk/1").replace("{id}", &id).replace("{lock}", &id);
+        let path =
+            path.replace("bulk/{id}", "bulk/1").replace("{id}", &id).replace("{lock}", &id).replace("{number}", "1");
         for (who, client) in OPEN.iter().zip([&none, &unknown, &api.viewer, &api.operator, &api.host]) {
             let reply = client.send(method.parse().unwrap(), &path, "{}").await;
             if admitted.contains(who) {

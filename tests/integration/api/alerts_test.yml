@@ -26,6 +26,10 @@ tests:
       - { series: 'wfms_attempts_total{site="shop",path="/orders",outcome="failed"}', values: "_x25 1x5" }
       - { series: 'wfms_not_applied_total{site="shop",path="/orders"}', values: "0x25 1x5" }
       - { series: "wfms_takeovers_total", values: "0+1x30" }
+      - { series: 'wfms_faulted_instances{site="shop",path="/orders"}', values: "2x30" }
+      - { series: 'wfms_retrying_instances{site="shop",path="/orders"}', values: "2x30" }
+      - { series: "wfms_inbox_age_seconds", values: "0+60x30" }
+      - { series: "wfms_dead_letters", values: "0x20 1x10" }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -37,3 +41,7 @@ tests:
           - { labels: '{alertname="WfmsCommandsFailing"}', value: 1 }
           - { labels: '{alertname="WfmsNotApplied"}', value: 1 }
           - { labels: '{alertname="WfmsHostsDying"}', value: 1 }
+          - { labels: '{alertname="WfmsInstancesFaulted"}', value: 1 }
+          - { labels: '{alertname="WfmsInstancesRetrying"}', value: 1 }
+          - { labels: '{alertname="WfmsInboxLate"}', value: 1 }
+          - { labels: '{alertname="WfmsDeadLetters"}', value: 1 }

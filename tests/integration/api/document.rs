@@ -22,7 +22,11 @@ async fn every_route_but_the_health_checks_refuses_a_parameter_that_it_does_not_
     let document = api.viewer.get("/openapi.json").await.expect(200);
     let uuid = uuid::Uuid::now_v7().to_string();
     for (path, operations) in document["paths"].as_object().unwrap() {
-        let path = path.replace("bulk/{id}", "bulk/1").replace("{id}", &uuid).replace("{lock}", &uuid);
+        let path = path
+            .replace("bulk/{id}", "bulk/1")
+            .replace("{id}", &uuid)
+            .replace("{lock}", &uuid)
+            .replace("{number}", "1");
         for (method, operation) in operations.as_object().unwrap() {
             let client = if operation["tags"][0] == "hosts" { &api.host } else { &api.operator };
             let reply = client.send(method.to_uppercase().parse().unwrap(), &format!("{path}?dry_run=true"), "").await;
@@ -68,6 +72,23 @@ async fn schemathesis_finds_no_server_error_and_no_mismatch(db: Database) {
         {"owner": owner, "instance": due, "for": "run"},
         {"owner": owner, "instance": id, "for": "control"},
     ]);
+    schemas["PullBody"]["examples"] = json!([{"owner": owner, "site": "idle", "path": "/", "room": 1}]);
+    schemas["Post"]["examples"] = json!([{"workflow": "order", "key": "k", "message": 1}]);
+    schemas["Schedule"]["examples"] = json!([{"name": "new", "cron": "@yearly", "workflow": "order"}]);
+    for name in ["kept", "deleted"] {
+        api.operator
+            .post("/v1/schedules", json!({"name": name, "cron": "@yearly", "workflow": "order"}))
+            .await
+            .expect(200);
+    }
+    let (finished, mut dead) = (api.import(json!({"status": "completed"})).await, Vec::new());
+    for _ in 0..2 {
+        api.operator
+            .post("/v1/messages", json!({"instance": finished, "message": 1, "wait": "30s"}))
+            .await
+            .problem(422, "finished");
+        dead = api.operator.get("/v1/inbox?dead=true").await.expect(200)["items"].as_array().unwrap().clone();
+    }
     let as_host = format!(
         r#"include-tag = "hosts"
         headers.Authorization = "Bearer {}""#,
@@ -83,6 +104,11 @@ async fn schemathesis_finds_no_server_error_and_no_mismatch(db: Database) {
         (json!(["renew_owner"]), "id", json!(api.owner().await)),
         (json!(["remove_owner"]), "id", json!(api.owner().await)),
         (json!(["save"]), "lock", json!(lock)),
+        (json!(["await_result"]), "instance", json!(finished)),
+        (json!(["retry_message"]), "number", dead[0]["id"].clone()),
+        (json!(["discard_message"]), "number", dead[1]["id"].clone()),
+        (json!(["list_ticks", "pause_schedule", "resume_schedule", "run_schedule"]), "name", json!("kept")),
+        (json!(["delete_schedule"]), "name", json!("deleted")),
     ] {
         settings += &format!("[[operations]]\ninclude-operation-id = {operations}\nparameters.{name} = {value}\n");
     }

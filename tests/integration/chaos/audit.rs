@@ -6,7 +6,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 use wfms::model::{Code, Detail, Filter, Instance, InstanceId, PageRequest};
 use wfms::provider::Providers;
 
-use super::journal::Journal;
+use super::journal::{Journal, WORKFLOW};
 use super::record::{Ended, Life, Position, Save, Standing};
 use crate::support::Database;
 
@@ -17,14 +17,15 @@ const ON_POSTGRES: &str = "
         VALUES (OLD.id, OLD.keys, NEW.status, NEW.reason, coalesce(NEW.state, OLD.state));
         RETURN NULL;
     END $$;
-    CREATE TRIGGER audit AFTER UPDATE OF state OR DELETE ON wfms.instances FOR EACH ROW EXECUTE FUNCTION wfms.audit()";
+    CREATE TRIGGER audit AFTER UPDATE OF state OR DELETE ON wfms.instances FOR EACH ROW
+    WHEN (OLD.workflow = 'journal') EXECUTE FUNCTION wfms.audit()";
 
 const ON_SQLITE: &str = "
     CREATE TABLE audit (place INTEGER PRIMARY KEY, id TEXT, keys TEXT, status TEXT, reason TEXT, state TEXT);
-    CREATE TRIGGER audit_saves AFTER UPDATE OF state ON instances BEGIN
+    CREATE TRIGGER audit_saves AFTER UPDATE OF state ON instances WHEN OLD.workflow = 'journal' BEGIN
         INSERT INTO audit (id, keys, status, reason, state) VALUES (NEW.id, NEW.keys, NEW.status, NEW.reason, NEW.state);
     END;
-    CREATE TRIGGER audit_deletes AFTER DELETE ON instances BEGIN
+    CREATE TRIGGER audit_deletes AFTER DELETE ON instances WHEN OLD.workflow = 'journal' BEGIN
         INSERT INTO audit (id, keys, state) VALUES (OLD.id, OLD.keys, OLD.state);
     END";
 
@@ -75,7 +76,8 @@ pub async fn install(db: &Database) {
 }
 
 async fn instances(store: &Providers, with_state: bool) -> Vec<Detail> {
-    let page = store.query.list(&Filter::default(), PageRequest::first(EVERYTHING)).await.unwrap();
+    let journals = Filter { workflow: Some(WORKFLOW.to_owned()), ..Filter::default() };
+    let page = store.query.list(&journals, PageRequest::first(EVERYTHING)).await.unwrap();
     assert!(page.next.is_none());
     let mut details = Vec::new();
     for listed in page.items {

@@ -11,6 +11,7 @@ mod lab;
 mod operator;
 mod pitfalls;
 mod plan;
+mod posters;
 mod record;
 mod run;
 mod sabotage;
@@ -28,12 +29,12 @@ use self::lab::{Lab, Store};
 use self::plan::Plan;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn the_five_promises_hold_under_faults_on_postgres() {
+async fn the_promises_hold_under_faults_on_postgres() {
     run_seeds(Store::Postgres).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn the_five_promises_hold_under_faults_on_sqlite() {
+async fn the_promises_hold_under_faults_on_sqlite() {
     run_seeds(Store::Sqlite).await;
 }
 

@@ -1,8 +1,11 @@
 //! All that the checker gets: what the clients were told, every save that committed, and the store at the end.
 
+use std::collections::BTreeMap;
+
 use wfms::model::{Action, Code, CommandId, InstanceId, Outcome, Status, Timestamp};
 
 use super::journal::{Event, Journal};
+use crate::support::Family;
 
 #[derive(Debug, Default)]
 pub struct Record {
@@ -11,6 +14,33 @@ pub struct Record {
     pub deletions: Vec<Deletion>,
     pub instances: Vec<Life>,
     pub standing: Standing,
+    pub mail: Mail,
+}
+
+/// What was posted, and what the store has of it at the end.
+#[derive(Debug, Default)]
+pub struct Mail {
+    /// Each poster's in order.
+    pub postings: Vec<Posting>,
+    /// By key, without the children.
+    pub families: BTreeMap<String, Family>,
+    /// Each child's key, and whether it has completed.
+    pub children: Vec<(String, bool)>,
+    /// The message ids of the dead letters.
+    pub dead: Vec<String>,
+    pub waiting: usize,
+}
+
+/// One posted message, with its last answer.
+#[derive(Debug)]
+pub struct Posting {
+    pub poster: usize,
+    pub key: String,
+    /// Unique in a run: its id, its text and the key of its child.
+    pub name: String,
+    /// Whether the workflow rejects it.
+    pub is_bad: bool,
+    pub answer: Result<(), Code>,
 }
 
 /// One message, and the answer to each time that it was sent.
@@ -111,7 +141,7 @@ impl Record {
         let ended = || self.instances.iter().flat_map(|life| &life.ended);
         format!(
             "{} saves, {} messages acknowledged, {} sends in doubt, {} timers, {} work steps, {} of {} commands applied, \
-             {} deletes, which ended {} commands",
+             {} deletes, which ended {} commands, {} posts, {} children, {} dead letters, {} ticks",
             self.instances.iter().map(|life| life.saves.len()).sum::<usize>(),
             self.sendings.iter().filter(|sending| sending.answers.iter().any(Result::is_ok)).count(),
             answers().filter(|answer| answer.is_err_and(is_in_doubt)).count(),
@@ -121,6 +151,10 @@ impl Record {
             ended().count(),
             self.deletions.iter().filter(|deletion| deletion.answer.is_ok()).count(),
             ended().filter(|ended| ended.outcome == Outcome::Deleted).count(),
+            self.mail.postings.len(),
+            self.mail.children.len(),
+            self.mail.dead.len(),
+            self.mail.families.get("clock").map_or(0, |clock| clock.notes.len()),
         )
     }
 }

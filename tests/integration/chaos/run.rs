@@ -20,7 +20,7 @@ use super::plan::Plan;
 use super::record::{Record, Sending, Standing};
 use super::sabotage::Sabotage;
 use super::senders::{Log, SENDERS, keep_sending, send};
-use super::{audit, checker};
+use super::{audit, checker, posters};
 use crate::support::{PATIENCE, eventually};
 
 const MESSAGES_BEFORE_A_WAVE: usize = 40;
@@ -31,6 +31,7 @@ pub async fn run(lab: &Lab, plan: &Plan, sabotage: Option<&Sabotage>) -> (Record
     let store = lab.db.open().await;
     let host_token = tokens::create(&store, "hosts", Role::Host).await.unwrap();
     let operator_token = tokens::create(&store, "operator", Role::Operator).await.unwrap();
+    posters::start_clock(&store).await;
     // The test keeps no connection meanwhile, which would spare SQLite its recovery after a crash.
     store.admin.close().await;
     audit::install(&lab.db).await;
@@ -41,6 +42,9 @@ pub async fn run(lab: &Lab, plan: &Plan, sabotage: Option<&Sabotage>) -> (Record
     let farm = Farm::start(lab, plan, host_token).await;
     let (mut rng, log, stop) = (Rng::with_seed(plan.seed), Log::default(), CancellationToken::new());
     let hosts = Caller::new(lab.to_hosts.url.clone());
+    let daemons = Caller::new(lab.to_daemons.url.clone()).with_token(operator_token.clone());
+    let posters =
+        join_all((0..posters::POSTERS).map(|poster| posters::keep_posting(&daemons, poster, rng.fork(), &stop)));
     let operator = Operator::new(Caller::new(lab.to_daemons.url.clone()).with_token(operator_token));
     let senders = join_all((0..SENDERS).map(|sender| keep_sending(&hosts, sender, rng.fork(), &log, &stop)));
     let operators = join_all((0..OPERATORS).map(|_| operator.keep_ordering(rng.fork(), &stop)));
@@ -54,11 +58,12 @@ pub async fn run(lab: &Lab, plan: &Plan, sabotage: Option<&Sabotage>) -> (Record
         lab.mend_the_network();
         stop.cancel();
     };
-    tokio::join!(senders, operators, faults);
+    let (postings, ..) = tokio::join!(posters, senders, operators, faults);
     let mut sendings = log.into_inner();
     sendings.extend(try_every_process(lab).await);
 
     let store = lab.db.open().await;
+    let mail = posters::read(&store, postings.into_iter().flatten().collect()).await;
     let mut standing = drained(&store).await;
     // Only once the farm has drained by itself are the suspended resumed, so that the timers they held must fire too.
     if checker::leftovers(&standing).is_empty() {
@@ -81,7 +86,7 @@ pub async fn run(lab: &Lab, plan: &Plan, sabotage: Option<&Sabotage>) -> (Record
     };
     store.admin.close().await;
     let (orders, deletions) = operator.into_requests();
-    (Record { sendings, orders, deletions, instances, standing }, farm.end().await)
+    (Record { sendings, orders, deletions, instances, standing, mail }, farm.end().await)
 }
 
 /// Each daemon must be ready again and each host must take a message, and not just one of the three.

@@ -26,6 +26,14 @@ impl Sabotage {
         ))
     }
 
+    /// Runs a statement of PL/pgSQL on each post, `NEW`, before it is inserted.
+    fn of_posts(statement: &str) -> Self {
+        Self(format!(
+            "CREATE FUNCTION wfms.damage() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {statement}; RETURN NEW; END $$;
+             CREATE TRIGGER damage BEFORE INSERT ON wfms.inbox FOR EACH ROW EXECUTE FUNCTION wfms.damage()"
+        ))
+    }
+
     pub async fn commit(&self, db: &Database) {
         Sql::connect(db).await.execute(&self.0).await;
     }
@@ -70,4 +78,30 @@ async fn without_message_ids_the_checker_finds_a_doubled_message() {
     let sabotage =
         Sabotage::of_function("save", r"FROM saved WHERE _message_id\[n\] IS NOT NULL", "FROM saved WHERE false");
     sabotage.breaks(Promise::Messages, Fault::LoseReplies).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn without_message_ids_the_checker_finds_a_doubled_post() {
+    Sabotage::of_posts("NEW.message_id := CASE WHEN NEW.key = 'clock' THEN NEW.message_id END")
+        .breaks(Promise::Posts, Fault::LoseReplies)
+        .await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn if_a_refused_save_posts_the_checker_finds_a_post_without_its_step() {
+    let sabotage =
+        Sabotage::of_function("save", r"unnest\(written\) n, add_posts", "generate_subscripts(_id, 1) n, add_posts");
+    sabotage.breaks(Promise::StepsPosts, |server| Fault::Freeze(Node::Host(server), 2 * LEASE)).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn if_the_news_of_a_child_can_be_lost_the_checker_finds_a_parent_that_has_not_heard() {
+    let sabotage = Sabotage::of_posts("IF NEW.kind = 'child_end' AND NEW.id % 3 = 0 THEN RETURN NULL; END IF");
+    sabotage.breaks(Promise::Children, Fault::Cut).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn if_a_tick_can_be_lost_the_checker_finds_the_gap() {
+    let sabotage = Sabotage::of_posts("IF NEW.key = 'clock' AND NEW.id % 2 = 0 THEN RETURN NULL; END IF");
+    sabotage.breaks(Promise::Ticks, |server| Fault::Kill(Node::Daemon(server), LEASE)).await;
 }

@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde_json::json;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use wfms::model::{Code, limits};
+use wfms::model::Code;
 
 use super::balancer::Caller;
 use super::journal::{Message, Wish};
@@ -28,8 +28,6 @@ pub fn key(journal: usize) -> String {
 
 /// One client's messages, until `stop`.
 pub async fn keep_sending(hosts: &Caller, sender: usize, mut rng: Rng, log: &Log, stop: &CancellationToken) {
-    // An id is promised to count only while it is among the instance's last few.
-    let mut ids_left = [limits::REPLIES / SENDERS; JOURNALS];
     for number in (0..).take_while(|_| !stop.is_cancelled()) {
         let journal = rng.usize(..JOURNALS);
         let wish = match rng.u8(..20) {
@@ -38,8 +36,7 @@ pub async fn keep_sending(hosts: &Caller, sender: usize, mut rng: Rng, log: &Log
             6..9 => Wish::Work(rng.usize(1..5)),
             _ => Wish::Nothing,
         };
-        let has_id = rng.u8(..3) > 0 && ids_left[journal] > 0;
-        ids_left[journal] -= usize::from(has_id);
+        let has_id = rng.u8(..3) > 0;
         let message = Message { name: format!("{sender}.{number}"), wish };
         let sending = send(hosts, key(journal), &message, has_id).await;
         log.lock().push(sending);

@@ -64,7 +64,7 @@ async fn q5_a_holder_that_saves_after_the_2xx_leaves_no_failure(db: Database) {
     let (store, host, wfms) = shop(&db).await;
     host.answer(Answer::status(200));
     let id = store.suspend_new(&order(), 1).await[0];
-    let holder = Owner { id: OwnerId::generate(), machine: "web-02".into(), lease: PATIENCE };
+    let holder = Owner { serves: None, id: OwnerId::generate(), machine: "web-02".into(), lease: PATIENCE };
     store.0.store.register_owner(&holder).await.unwrap();
     let attempt = store.0.store.lock(&LockRequest::new(holder.id, Target::Id(id), Purpose::Control)).await.unwrap();
     let wfms::provider::protocol::Attempt::Taken(held) = attempt else { panic!("{attempt:?}") };

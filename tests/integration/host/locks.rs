@@ -95,7 +95,7 @@ async fn a_second_waiter_does_not_sit_out_its_interval_after_the_first_has_been_
     let (second, providers) = (host_with(settings(&db, OnLocked::BasicRetry, Duration::ZERO)).await, db.open().await);
     second.start::<Puppet>("a", count()).await.unwrap();
     let (store, id, owner) = (&providers.store, id_of(&providers, "a").await, OwnerId::generate());
-    store.register_owner(&Owner { id: owner, machine: "web-01".into(), lease: FOR_EVER }).await.unwrap();
+    store.register_owner(&Owner { serves: None, id: owner, machine: "web-01".into(), lease: FOR_EVER }).await.unwrap();
     let request =
         |waiting| LockRequest { waiting, ..LockRequest::new(owner, Target::Id(id), Purpose::Message { id: None }) };
     let gets = async |request: &LockRequest| matches!(store.lock(request).await.unwrap(), Attempt::Taken(_));

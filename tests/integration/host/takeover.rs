@@ -78,7 +78,12 @@ async fn i8_an_instance_that_keeps_killing_its_host_is_faulted_and_its_neighbour
 async fn make_suspect(store: &Providers, key: &str) {
     let target = Target::Id(id_of(store, key).await);
     for _ in 0..2 {
-        let owner = Owner { id: OwnerId::generate(), machine: "doomed".into(), lease: Duration::from_millis(300) };
+        let owner = Owner {
+            serves: None,
+            id: OwnerId::generate(),
+            machine: "doomed".into(),
+            lease: Duration::from_millis(300),
+        };
         let request = LockRequest::new(owner.id, target.clone(), Purpose::Run);
         eventually("the owner has the lock", || async {
             store.store.register_owner(&owner).await.unwrap();

@@ -15,11 +15,10 @@ const DUE: &str = "2100-01-01T00:00:00Z";
 /// A field, its limit, and its value as JSON for a given size.
 type Limit = (&'static str, usize, fn(usize) -> String);
 
-const LIMITS: [Limit; 20] = [
+const LIMITS: [Limit; 19] = [
     ("state", STATE_BYTES, |bytes| quoted(bytes - 2)),
     ("replies", STATE_BYTES, |bytes| reply(&quoted(bytes - 2))),
     ("replies", NAME_BYTES, |bytes| json!([{"message_id": letters(bytes), "reply": 1}]).to_string()),
-    ("replies", REPLIES, |count| list(count, |name| json!({"message_id": name, "reply": 1}))),
     ("keys", ENTRIES, |count| list(count, Value::from)),
     ("keys", NAME_BYTES, |bytes| format!("[{}]", quoted(bytes))),
     ("waiting_for", ENTRIES, |count| list(count, Value::from)),

@@ -187,7 +187,11 @@ async fn drive(store: Providers, seed: u64) {
     // Shown only if the test fails.
     println!("seed {seed}");
     let owner = OwnerId::generate();
-    store.store.register_owner(&Owner { id: owner, machine: "web-01".into(), lease: LONG }).await.unwrap();
+    store
+        .store
+        .register_owner(&Owner { serves: None, id: owner, machine: "web-01".into(), lease: LONG })
+        .await
+        .unwrap();
     let (model, random) = (Reference::default(), Rng::with_seed(seed));
     let mut run = Run { store, model, random, owner, ids: Vec::new(), grants: Vec::new(), claims: Vec::new() };
     for _ in 0..150 {

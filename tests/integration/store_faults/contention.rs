@@ -30,7 +30,7 @@ async fn i3_a_store_that_is_always_slow_does_not_put_off_takeovers_for_good() {
     let (id, dead, heir) = (add(&store, 1).await[0], owner(&store).await, owner(&store).await);
     take(&store, &lock_request(dead, id)).await.unwrap();
     let lease = Duration::from_secs(2);
-    store.store.register_owner(&Owner { id: dead, machine: "doomed".into(), lease }).await.unwrap();
+    store.store.register_owner(&Owner { serves: None, id: dead, machine: "doomed".into(), lease }).await.unwrap();
     after(&db, "UPDATE ON wfms.owners", "pg_sleep(1.1)").await;
 
     eventually("the lock is taken over, right after a slow call", || async {
@@ -125,7 +125,7 @@ async fn i3_a_row_that_somebody_has_left_locked_does_not_put_off_takeovers_for_g
     let (ids, dead, heir) = (add(&store, 2).await, owner(&store).await, owner(&store).await);
     take(&store, &lock_request(dead, ids[0])).await.unwrap();
     let lease = Duration::from_secs(2);
-    store.store.register_owner(&Owner { id: dead, machine: "doomed".into(), lease }).await.unwrap();
+    store.store.register_owner(&Owner { serves: None, id: dead, machine: "doomed".into(), lease }).await.unwrap();
     let mut careless = connect(&db).await;
     let impatient = "ALTER FUNCTION wfms.enqueue SET lock_timeout = 50";
     execute(&mut careless, impatient).await;

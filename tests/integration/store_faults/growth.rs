@@ -49,7 +49,7 @@ async fn f9_a_bulk_delete_and_a_purge_go_in_short_transactions_while_a_host_save
     let filter = Filter { status: vec![Status::Suspended], ..Filter::default() };
     let bulk = NewBulk { request: Request::new(Operation::Delete, "alice"), filter, limit: None, rate: None };
     let bulk = store.bulks.start(&bulk).await.unwrap().id;
-    let retention = Retention { finished: Some(Duration::from_secs(1)), history: None };
+    let retention = Retention { finished: Some(Duration::from_secs(1)), history: None, ..Retention::default() };
     let mut left = 2 * EACH + 1;
     for turn in 0.. {
         let removing = async {

@@ -60,7 +60,7 @@ async fn f2_nobody_takes_over_for_one_lease_after_an_outage() {
     let cluster = Cluster::new().await;
     let store = cluster.database().open().await;
     let (id, rival) = (add(&store, 1).await[0], owner(&store).await);
-    let holder = Owner { id: OwnerId::generate(), machine: "web-02".into(), lease: LEASE };
+    let holder = Owner { serves: None, id: OwnerId::generate(), machine: "web-02".into(), lease: LEASE };
     store.store.register_owner(&holder).await.unwrap();
     take(&store, &lock_request(holder.id, id)).await.unwrap();
     cluster.crash().await;

@@ -55,7 +55,7 @@ async fn a_lock_is_taken_over_in_a_database_that_publishes_all_its_tables() {
     let store = db.open().await;
     execute(&mut connect(&db).await, "CREATE PUBLICATION everything FOR ALL TABLES").await;
     let (id, rival) = (add(&store, 1).await[0], owner(&store).await);
-    let holder = Owner { id: OwnerId::generate(), machine: "web-02".into(), lease: LONG };
+    let holder = Owner { serves: None, id: OwnerId::generate(), machine: "web-02".into(), lease: LONG };
     store.store.register_owner(&holder).await.unwrap();
     take(&store, &lock_request(holder.id, id)).await.unwrap();
     store.store.register_owner(&Owner { lease: Duration::from_millis(1), ..holder }).await.unwrap();

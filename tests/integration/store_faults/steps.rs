@@ -48,7 +48,7 @@ pub fn suspend() -> Request {
 
 pub async fn owner(store: &Providers) -> OwnerId {
     let id = OwnerId::generate();
-    store.store.register_owner(&Owner { id, machine: "web-01".into(), lease: LONG }).await.unwrap();
+    store.store.register_owner(&Owner { serves: None, id, machine: "web-01".into(), lease: LONG }).await.unwrap();
     id
 }
 

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod database;
+mod family;
 mod ledger;
 mod ledger_host;
 mod mock_host;
@@ -16,6 +17,7 @@ pub use nix::sys::signal::Signal;
 
 pub use self::cluster::*;
 pub use self::database::*;
+pub use self::family::*;
 pub use self::ledger::*;
 pub use self::ledger_host::*;
 pub use self::mock_host::*;

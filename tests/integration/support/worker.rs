@@ -32,7 +32,7 @@ impl Worker {
                 held.trigger = Some(trigger);
                 held.prepare(Changes { status: Some(Status::Idle), ..Changes::default() })?
             }
-            Decision::Nothing | Decision::Replay(_) => return store.release(held.lock).await,
+            Decision::Nothing | Decision::Replay(_) | Decision::Skip(_) => return store.release(held.lock).await,
             Decision::Refuse(error) => return store.release(held.lock).await.and(Err(error)),
         };
         store.save(&save).await.map(drop)
@@ -40,7 +40,12 @@ impl Worker {
 
     async fn lock(&self, instance: InstanceId, purpose: &Purpose) -> Result<Box<Held>> {
         let register = async || {
-            let owner = Owner { id: OwnerId::generate(), machine: "mock".into(), lease: Duration::from_secs(600) };
+            let owner = Owner {
+                serves: None,
+                id: OwnerId::generate(),
+                machine: "mock".into(),
+                lease: Duration::from_secs(600),
+            };
             self.store.store.register_owner(&owner).await.map(|_| owner.id)
         };
         let owner = *self.owner.get_or_try_init(register).await?;

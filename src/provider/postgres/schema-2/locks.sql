@@ -72,3 +72,16 @@ BEGIN
     )
     SELECT * FROM released;
 END $$;
+
+-- The instances that some ids and keys name, for those who wait for their results.
+CREATE VIEW wfms.named AS SELECT 0::bigint AS n, *, NULL::text AS result FROM wfms.summaries;
+
+CREATE FUNCTION wfms.find_named(_instance_id uuid[], _site_key text[], _workflow text[], _key text[])
+RETURNS SETOF wfms.named LANGUAGE plpgsql AS $$ BEGIN
+    RETURN QUERY
+    SELECT place - 1::bigint, summaries.*, (SELECT result FROM instances WHERE instances.id = summaries.id)
+    FROM generate_subscripts(_key, 1) place
+    JOIN summaries ON id = ANY (_instance_id[place] || ARRAY(
+        SELECT instance_id FROM keys
+        WHERE key = _key[place] AND workflow = _workflow[place] AND site_key = coalesce(_site_key[place], site_key) LIMIT 2));
+END $$;

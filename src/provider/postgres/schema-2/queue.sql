@@ -44,6 +44,7 @@ BEGIN
 END $$;
 
 -- Hands out runnable instances, and puts their next wake off by the delay for their count so far.
+-- A message that no host takes must not put off a timer too.
 CREATE FUNCTION wfms.claim_wakes(_site text, _path text, _most bigint, _healthy_for bigint, _delays bigint[])
 RETURNS TABLE (id uuid, wakes bigint, due_at bigint, lag bigint, updated_at bigint, lock_id uuid, alone bigint, crashes bigint)
 LANGUAGE plpgsql AS $$
@@ -52,12 +53,15 @@ BEGIN
     PERFORM commit_lazily();
     _healthy_for := least(_healthy_for, clock() - store_started());
     RETURN QUERY
-    UPDATE instances SET wakes = wakes + 1, wake_at = clock() + _delays[least(wakes + 1, cardinality(_delays))]
+    UPDATE instances
+    SET wakes = wakes + 1,
+        wake_at = least(clock() + _delays[least(wakes + 1, cardinality(_delays))], CASE WHEN due_at > clock() THEN due_at END)
     WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM instances
         WHERE service_id = (SELECT id FROM services WHERE site = _site AND path = _path) AND wake_at <= clock()
           AND (SELECT expires_at > clock() OR lease > _healthy_for FROM owners WHERE owners.id = owner_id) IS NOT TRUE
         ORDER BY wake_at LIMIT _most FOR NO KEY UPDATE SKIP LOCKED))
-    RETURNING id, wakes, due_at, clock() - due_at, updated_at, CASE WHEN owner_id IS NOT NULL THEN lock_id END,
+    RETURNING id, wakes, least(due_at, posts_at), clock() - least(due_at, posts_at), updated_at,
+              CASE WHEN owner_id IS NOT NULL THEN lock_id END,
               coalesce(lock_alone, 0), crashes;
 END $$;

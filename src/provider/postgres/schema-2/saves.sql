@@ -6,14 +6,18 @@ CREATE FUNCTION wfms.save(
     _version bigint[], _status text[], _resumes_as text[], _reason text[], _fault_code text[], _fault text[],
     _keys text[], _properties text[], _waiting_for text[], _timers text[], _state text[],
     _due_at bigint[], _run_at bigint[], _retries bigint[], _failure text[], _retrying text[], _unstarted bigint[],
-    _keys_changed bigint[], _property_rows text[], _message_id text[], _reply text[], _applies bigint[]
-) RETURNS TABLE (id uuid, service_id bigint, wanted boolean) LANGUAGE plpgsql AS $$
+    _keys_changed bigint[], _property_rows text[], _message_id text[], _reply text[], _applies bigint[],
+    _result text[], _posts_from bigint[], _post_id bigint[], _consumes bigint[], _post_change text[], _posts text[]
+) RETURNS TABLE (id uuid, service_id bigint, wanted boolean, waiting_posts bigint, wake_at bigint, has_ended boolean) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
     written int[];
     service_ids bigint[];
     are_wanted boolean[];
+    waiting bigint[];
+    wake_times bigint[];
     concerned int[];
+    have_ended uuid[];
 BEGIN
     PERFORM commit_durably();
     WITH saved AS (
@@ -23,21 +27,50 @@ BEGIN
             version = _version[n], status = _status[n], resumes_as = _resumes_as[n], reason = _reason[n],
             fault_code = _fault_code[n], fault = _fault[n], keys = _keys[n], properties = _properties[n],
             waiting_for = _waiting_for[n], timers = _timers[n], state = coalesce(_state[n], state),
-            due_at = _due_at[n], wake_at = _due_at[n], wakes = 0, run_at = _run_at[n], retries = _retries[n],
+            waiting_posts = waiting_posts - _consumes[n], result = coalesce(_result[n], result),
+            posts_at = CASE WHEN waiting_posts > _consumes[n] THEN _posts_from[n] END,
+            wake_at = least(_due_at[n], CASE WHEN waiting_posts > _consumes[n] THEN _posts_from[n] END),
+            due_at = _due_at[n], wakes = 0, run_at = _run_at[n], retries = _retries[n],
             failure = _failure[n], retrying = _retrying[n], unstarted = _unstarted[n], canceling = NULL,
             reply_count = reply_count + (_message_id[n] IS NOT NULL)::int
         FROM generate_subscripts(_id, 1) n
         WHERE id = ANY (ARRAY[_id[n]]) AND (fence = _fence[n] AND lock_id = _lock_id[n] AND owner_id IS NOT NULL) IS TRUE
-        RETURNING n, service_id, reply_count, waiter IS NOT NULL AND waiter_until > clock() AS wanted
+        RETURNING n, service_id, reply_count, waiting_posts, wake_at, waiter IS NOT NULL AND waiter_until > clock() AS wanted
     ), released AS (
         DELETE FROM locks WHERE id = ANY (ARRAY(SELECT _lock_id[n] FROM saved WHERE _keep_lock[n] = 0))
     ), remembered AS (
-        INSERT INTO replies (instance_id, slot, ordinal, message_id, reply)
-        SELECT _id[n], reply_count % 32, reply_count, _message_id[n], _reply[n] FROM saved WHERE _message_id[n] IS NOT NULL
-        ON CONFLICT (instance_id, slot)
-        DO UPDATE SET ordinal = excluded.ordinal, message_id = excluded.message_id, reply = excluded.reply
+        INSERT INTO replies (instance_id, ordinal, message_id, reply, handled_at)
+        SELECT _id[n], reply_count, _message_id[n], _reply[n], clock() FROM saved WHERE _message_id[n] IS NOT NULL
+        ON CONFLICT DO NOTHING
     )
-    SELECT array_agg(n), array_agg(service_id), array_agg(wanted) INTO written, service_ids, are_wanted FROM saved;
+    SELECT array_agg(n), array_agg(service_id), array_agg(wanted), array_agg(waiting_posts), array_agg(wake_at)
+    INTO written, service_ids, are_wanted, waiting, wake_times FROM saved;
+
+    IF array_remove(_post_id, NULL) <> '{}' THEN
+        WITH gone AS (
+            DELETE FROM inbox WHERE id = ANY (ARRAY(SELECT _post_id[n] FROM unnest(written) n WHERE _post_change[n] IS NULL))
+        )
+        UPDATE inbox
+        SET stage = change.stage, failure = change.failure, message = coalesce(change.reply, message),
+            place = CASE WHEN _consumes[n] = 0 THEN 0 END, route_at = clock() + change.kept_for,
+            dead_at = CASE WHEN change.stage = 'dead' THEN clock() END
+        FROM unnest(written) n, json_to_record(_post_change[n]::json) AS change (stage text, failure text, reply text, kept_for bigint)
+        WHERE id = ANY (ARRAY[_post_id[n]]) AND _post_change[n] IS NOT NULL;
+    END IF;
+
+    IF array_remove(_posts, NULL) <> '{}' THEN
+        PERFORM FROM unnest(written) n, add_posts(_posts[n]) WHERE _posts[n] IS NOT NULL;
+    END IF;
+
+    IF _status && '{completed, canceled, terminated}' THEN
+        have_ended := ARRAY(
+            SELECT _id[n] FROM unnest(written, waiting) AS saved (n, posts)
+            WHERE _status[n] IN ('completed', 'canceled', 'terminated')
+              AND (posts > 0 OR (SELECT 1 FROM instances WHERE parent_id = _id[n]
+                                    AND status IN ('active', 'idle', 'suspended', 'faulted') LIMIT 1) IS NOT NULL));
+        INSERT INTO ended (instance_id, due_at, deleted) SELECT unnest(have_ended), 0, 0
+        ON CONFLICT (instance_id) DO UPDATE SET due_at = 0;
+    END IF;
 
     IF 1 = ANY (_keys_changed) THEN
         concerned := ARRAY(SELECT n FROM unnest(written) n WHERE _keys_changed[n] = 1);
@@ -59,13 +92,13 @@ BEGIN
 
     IF array_remove(_applies, NULL) <> '{}' THEN
         concerned := ARRAY(SELECT n FROM unnest(written) n WHERE _applies[n] IS NOT NULL);
-        WITH ended AS (
+        WITH applied AS (
             DELETE FROM commands USING unnest(concerned) n
             WHERE instance_id = ANY (ARRAY[_id[n]]) AND (id = _applies[n]) IS TRUE
             RETURNING commands.*
         )
         INSERT INTO history (id, instance_id, queued_at, bulk_id, action, actor, reason, outcome, ended_at)
-        SELECT id, instance_id, queued_at, bulk_id, action, actor, reason, 'applied', clock() FROM ended;
+        SELECT id, instance_id, queued_at, bulk_id, action, actor, reason, 'applied', clock() FROM applied;
         -- A command may have ended another way while its host applied it. The effect is what counts.
         WITH corrected AS (
             UPDATE history SET outcome = 'applied' FROM unnest(concerned) n
@@ -75,5 +108,6 @@ BEGIN
         WHERE instance_id = ANY (ARRAY[_id[n]]) AND (command_id = _applies[n]) IS TRUE;
     END IF;
 
-    RETURN QUERY SELECT _id[n], service, is_wanted FROM unnest(written, service_ids, are_wanted) AS saved (n, service, is_wanted);
+    RETURN QUERY SELECT _id[n], service, is_wanted, posts, wake, (_id[n] = ANY (have_ended)) IS TRUE
+    FROM unnest(written, service_ids, are_wanted, waiting, wake_times) AS saved (n, service, is_wanted, posts, wake);
 END $$;

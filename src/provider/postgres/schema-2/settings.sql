@@ -3,7 +3,7 @@
 -- when the statistics are stale.
 DO $$ DECLARE routine regprocedure; BEGIN
     FOR routine IN SELECT pg_proc.oid FROM pg_proc JOIN pg_language ON pg_language.oid = prolang
-                   WHERE pronamespace = 'wfms'::regnamespace AND lanname = 'plpgsql' AND proretset
+                   WHERE pronamespace = 'wfms'::regnamespace AND lanname = 'plpgsql' AND (proretset OR prorettype = 'trigger'::regtype)
     LOOP
         EXECUTE format($alter$
             ALTER FUNCTION %s SET search_path = wfms SET plan_cache_mode = force_generic_plan

@@ -58,6 +58,9 @@ ALTER TABLE wfms.new_keys RENAME TO keys;
 ALTER TABLE wfms.keys ADD CONSTRAINT keys_pkey PRIMARY KEY (key, workflow, site_key);
 CREATE INDEX keys_by_instance ON wfms.keys (instance_id);
 
+-- The service whose work a host pulls.
+ALTER TABLE wfms.owners ADD pulls bigint;
+
 -- What the lock was granted for. Under its new name, no process of release 0.1 can take a lock.
 ALTER TABLE wfms.locks RENAME task TO step;
 ALTER TABLE wfms.locks ADD message_id text COLLATE "C";
@@ -66,13 +69,29 @@ UPDATE wfms.instances SET fence = fence + 1 WHERE id IN (SELECT instance_id FROM
 
 -- Neither a new column with a constant default nor the update of a few rows rewrites the table.
 ALTER TABLE wfms.instances
-    -- 1 from its creation by a lock request until a step succeeds.
+    -- 1 from its creation by a lock request until a step succeeds. 2 if a post created it: no release deletes that one.
     ADD unstarted bigint NOT NULL DEFAULT 0,
     -- The cancel command whose handler has begun and not ended.
     ADD canceling bigint,
     -- The count and last failure of each timer, and of the unfinished work, that asks to be tried again. `retries` is
     -- the highest of the counts.
-    ADD retrying text;
+    ADD retrying text,
+    -- How many posted messages are in its line, and from when it may handle the first. `wake_at` takes that in.
+    ADD waiting_posts bigint NOT NULL DEFAULT 0,
+    ADD posts_at bigint,
+    ADD parent_id uuid,
+    ADD on_parent_end text,
+    ADD result text;
+CREATE INDEX instances_by_parent ON wfms.instances (parent_id, status) WHERE parent_id IS NOT NULL;
+CREATE INDEX instances_retrying ON wfms.instances (service_id) WHERE retries > 0;
+
+-- A reply is kept by time. `handled_at` is null once that has passed, while the reply is among its instance's last 32.
+DELETE FROM wfms.replies later USING wfms.replies earlier
+WHERE later.instance_id = earlier.instance_id AND later.message_id = earlier.message_id AND later.ordinal > earlier.ordinal;
+ALTER TABLE wfms.replies DROP slot, ADD handled_at bigint DEFAULT wfms.clock(), ADD PRIMARY KEY (instance_id, message_id),
+                         SET (fillfactor = 100);
+CREATE INDEX replies_by_age ON wfms.replies (handled_at) WHERE handled_at IS NOT NULL;
+CREATE INDEX replies_past_their_time ON wfms.replies (instance_id) WHERE handled_at IS NULL;
 
 -- Schema 1 has one count. A retry of unfinished work put `run_at` after the save; any other was the next timer's.
 UPDATE wfms.instances SET retrying = (

@@ -4,7 +4,8 @@ CREATE VIEW wfms.summaries AS
     SELECT id, (SELECT site FROM wfms.services WHERE services.id = service_id) AS site,
            (SELECT path FROM wfms.services WHERE services.id = service_id) AS path,
            workflow, version, status, reason, fault, keys, properties, waiting_for, timers, machine, created_at,
-           updated_at, resumes_as, fence, run_at, retrying, canceling, unstarted, crashes
+           updated_at, resumes_as, fence, run_at, retrying, canceling, unstarted, crashes, waiting_posts, parent_id,
+           on_parent_end
     FROM wfms.instances;
 
 -- Commands, under names that can stand beside an instance's.
@@ -21,8 +22,10 @@ CREATE VIEW wfms.held_locks AS
 
 -- All that the taker of a lock needs in order to begin.
 CREATE VIEW wfms.grants AS
-    SELECT held.*, (SELECT state FROM wfms.instances WHERE instances.id = held.id) AS state, queue.*,
+    SELECT held.*, (SELECT state FROM wfms.instances WHERE instances.id = held.id) AS state, queue.*, first_posts.*,
            CASE WHEN held.message_id IS NOT NULL THEN
                (SELECT reply FROM wfms.replies WHERE replies.instance_id = held.id AND replies.message_id = held.message_id)
            END AS reply
-    FROM wfms.held_locks held LEFT JOIN wfms.queue ON queue.instance_id = ANY (ARRAY[held.id]);
+    FROM wfms.held_locks held LEFT JOIN wfms.queue ON queue.instance_id = ANY (ARRAY[held.id])
+    LEFT JOIN LATERAL (SELECT * FROM wfms.first_posts WHERE posts_of = held.id AND held.waiting_posts > 0 AND held.step IS NULL
+                       LIMIT 1) first_posts ON true;

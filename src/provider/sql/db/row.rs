@@ -6,8 +6,8 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::model::{
-    Action, BulkId, Code, CommandId, Error, Fence, InstanceId, Json, LockId, Outcome, OwnerId, Result, ServiceId,
-    Status, Timestamp, VirtualPath,
+    Action, BulkId, Code, CommandId, Error, Fence, InstanceId, Json, LockId, OnParentEnd, Outcome, OwnerId, PostId,
+    PostKind, PostState, Result, ServiceId, Status, Timestamp, VirtualPath,
 };
 
 /// A driver's row, which sqlx decodes by column name.
@@ -83,6 +83,7 @@ readable!(int:
     CommandId => |id| Some(Self(id)),
     BulkId => |id| Some(Self(id)),
     ServiceId => |id| Some(Self(id)),
+    PostId => |id| Some(Self(id)),
     Fence => |fence| Some(Self(fence)),
 );
 readable!(text:
@@ -90,6 +91,9 @@ readable!(text:
     Status => |word| word.parse().ok(),
     Action => |word| word.parse().ok(),
     Outcome => |word| word.parse().ok(),
+    PostKind => |word| word.parse().ok(),
+    PostState => |word| word.parse().ok(),
+    OnParentEnd => |word| word.parse().ok(),
     VirtualPath => |text| text.parse().ok(),
     Json => |text| Json::from_text(text).ok(),
 );

@@ -6,7 +6,8 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use crate::model::{
-    Action, BulkId, CommandId, Fence, InstanceId, Json, LockId, Outcome, OwnerId, ServiceId, Status, Timestamp,
+    Action, BulkId, CommandId, Fence, InstanceId, Json, LockId, OnParentEnd, Outcome, OwnerId, PostId, PostKind,
+    PostState, ServiceId, Status, Timestamp,
 };
 
 /// A bound value. A null has a type too, because PostgreSQL wants one.
@@ -20,7 +21,6 @@ pub enum Value<'a> {
 }
 
 impl Value<'_> {
-    #[cfg(feature = "sqlite")]
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Int(None) | Self::Real(None) | Self::Text(None) | Self::Id(None))
     }
@@ -56,6 +56,7 @@ bindable!(Int:
     CommandId => |id| id.0,
     BulkId => |id| id.0,
     ServiceId => |id| id.0,
+    PostId => |id| id.0,
     Fence => |fence| fence.0,
 );
 bindable!(Real: f64 => |number| number);
@@ -67,6 +68,9 @@ bindable!(Text:
     Status => |word| <&str>::from(word).into(),
     Action => |word| <&str>::from(word).into(),
     Outcome => |word| <&str>::from(word).into(),
+    PostKind => |word| <&str>::from(word).into(),
+    PostState => |word| <&str>::from(word).into(),
+    OnParentEnd => |word| <&str>::from(word).into(),
 );
 bindable!(Id: Uuid => |id| id, InstanceId => |id| id.0, LockId => |id| id.0, OwnerId => |id| id.0);
 

@@ -1,7 +1,8 @@
-//! Judges a [`Record`] against the five promises. It does no I/O, and uses none of the product's rules.
+//! Judges a [`Record`] against the promises. It does no I/O, and uses none of the product's rules.
 
 mod commands;
 mod messages;
+mod posts;
 mod steps;
 mod tests;
 
@@ -17,6 +18,10 @@ pub enum Promise {
     OneWriter,
     TimersAndWork,
     Progress,
+    Posts,
+    StepsPosts,
+    Children,
+    Ticks,
 }
 
 #[derive(Debug)]
@@ -32,6 +37,10 @@ pub fn check(record: &Record) -> Vec<Violation> {
         (Promise::OneWriter, steps::forks(record)),
         (Promise::TimersAndWork, steps::timers_and_work(record)),
         (Promise::Progress, [leftovers(&record.standing), unanswered(record)].concat()),
+        (Promise::Posts, posts::handled(&record.mail)),
+        (Promise::StepsPosts, posts::relayed(&record.mail)),
+        (Promise::Children, posts::heard(&record.mail)),
+        (Promise::Ticks, posts::ticks(&record.mail)),
     ];
     let violations = |(promise, findings): (Promise, Vec<String>)| {
         findings.into_iter().map(move |finding| Violation { promise, finding })

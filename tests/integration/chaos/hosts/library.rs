@@ -1,4 +1,4 @@
-//! A host that runs journals with the Rust library.
+//! A host that runs journals with the Rust library, and pulls the work of families.
 
 use axum::extract::{Path, Query, State};
 use axum::routing::post;
@@ -8,6 +8,7 @@ use wfms::{Context, Host, SendError, Settings, Step, Workflow};
 
 use super::{Options, serve};
 use crate::chaos::journal::{Event, Journal, Message, PATH, SITE, WORKFLOW};
+use crate::support::Family;
 
 impl Workflow for Journal {
     const NAME: &str = WORKFLOW;
@@ -45,9 +46,15 @@ async fn step(journal: &mut Journal, cx: &mut Context, event: Event) -> Step<usi
 }
 
 pub async fn run(settings: Settings, port: u16) {
+    let pulling = Family::host(&settings).pull().start().await.unwrap();
     let host = Host::builder(settings, SITE, PATH).workflow::<Journal>().start().await.unwrap();
     let routes = Router::new().route("/post/{key}", post(deliver)).with_state(host.clone());
-    serve(port, routes.merge(host.control_router()), async move { host.shutdown().await }).await;
+    serve(
+        port,
+        routes.merge(host.control_router()),
+        async move { _ = tokio::join!(host.shutdown(), pulling.shutdown()) },
+    )
+    .await;
 }
 
 async fn deliver(

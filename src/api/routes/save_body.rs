@@ -1,0 +1,141 @@
+//! How a step ended, as a host sends it.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Deserializer, de};
+use utoipa::ToSchema;
+
+use crate::model::{
+    Changes, Failure, Fence, InstanceId, Json, LockId, Post, Property, RetryPolicy, Span, Status, StepOutcome, When,
+    limits,
+};
+
+/// What a step changed. A field that is left out keeps its value.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SaveBody {
+    /// The lock, in a list of saves.
+    pub(super) lock: Option<LockId>,
+    pub(super) instance: InstanceId,
+    pub(super) fence: Fence,
+    /// `active` if there is more to do now, `idle` to wait, or a finished status.
+    status: Option<Status>,
+    /// The version that wrote `state`. The default is that of the lock request.
+    version: Option<u32>,
+    /// The new state.
+    #[serde(default, deserialize_with = "Json::present")]
+    #[schema(value_type = Json)]
+    state: Option<Json>,
+    /// Timers to set, each to a time or to a duration such as `3d`; null removes one.
+    #[schema(value_type = Option<BTreeMap<String, Option<String>>>)]
+    timers: Option<BTreeMap<String, Option<When>>>,
+    /// Properties to set; null removes one.
+    #[schema(value_type = Option<BTreeMap<String, Value>>)]
+    properties: Option<BTreeMap<String, Property>>,
+    /// All the instance's keys.
+    keys: Option<Vec<String>>,
+    /// All that it waits for.
+    waiting_for: Option<Vec<String>>,
+    /// The answer to the message, remembered if the message has an id.
+    #[serde(default, deserialize_with = "Json::present")]
+    #[schema(value_type = Json)]
+    reply: Option<Json>,
+    /// What the instance finishes with.
+    #[serde(default, deserialize_with = "Json::present")]
+    #[schema(value_type = Json)]
+    result: Option<Json>,
+    /// Messages to post and children to start, in the same commit.
+    #[serde(default, deserialize_with = "limits::few_enough")]
+    posts: Vec<Post>,
+    /// Faults the instance. Nothing else is written.
+    fault: Option<FailureBody>,
+    /// Has the timer, unfinished work, posted message or cancel tried again later. Nothing else is written.
+    retry: Option<RetryBody>,
+    /// Refuses the message or the cancel, and leaves the instance as it was. A posted message becomes a dead letter.
+    reject: Option<FailureBody>,
+    /// Keeps the lock after the save.
+    pub(super) keep_lock: Option<bool>,
+}
+
+/// Why a step failed.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct FailureBody {
+    /// A short name for the kind of failure, to filter and group by.
+    #[schema(value_type = String)]
+    code: AnyText,
+    /// What happened.
+    #[schema(value_type = Option<String>)]
+    message: Option<AnyText>,
+}
+
+/// Why a step should be tried again, and how.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct RetryBody {
+    /// A short name for the kind of failure.
+    #[schema(value_type = String)]
+    code: AnyText,
+    /// What happened.
+    #[schema(value_type = Option<String>)]
+    message: Option<AnyText>,
+    /// The wait before the next attempt, such as `5s`. The default is 1 s, doubling up to 60 s.
+    #[schema(value_type = Option<String>)]
+    after: Option<Span>,
+    /// Faults the instance when this many attempts have failed in a row.
+    max_attempts: Option<u32>,
+}
+
+impl From<FailureBody> for Failure {
+    fn from(FailureBody { code, message }: FailureBody) -> Self {
+        Self { code: code.0, message: message.map(|message| message.0).unwrap_or_default() }
+    }
+}
+
+/// A string that may be ill-formed, as when a host cuts an error's text in the middle of a surrogate pair.
+struct AnyText(String);
+
+impl<'de> Deserialize<'de> for AnyText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+
+        impl de::Visitor<'_> for Visitor {
+            type Value = AnyText;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<AnyText, E> {
+                Ok(AnyText(String::from_utf8_lossy(bytes).into_owned()))
+            }
+        }
+
+        deserializer.deserialize_bytes(Visitor)
+    }
+}
+
+impl From<SaveBody> for StepOutcome {
+    fn from(body: SaveBody) -> Self {
+        match body {
+            SaveBody { fault: Some(failure), .. } => Self::Fault(failure.into()),
+            SaveBody { retry: Some(RetryBody { code, message, after, max_attempts }), .. } => Self::Retry(
+                FailureBody { code, message }.into(),
+                RetryPolicy { after: after.map(|span| span.0), max_attempts },
+            ),
+            SaveBody { reject: Some(failure), .. } => Self::Reject(failure.into()),
+            body => Self::Changes(Changes {
+                status: body.status,
+                version: body.version,
+                state: body.state,
+                timers: body.timers.unwrap_or_default(),
+                properties: body.properties.unwrap_or_default(),
+                keys: body.keys,
+                waiting_for: body.waiting_for,
+                reply: body.reply,
+                result: body.result,
+                posts: body.posts,
+            }),
+        }
+    }
+}
