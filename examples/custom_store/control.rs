@@ -43,7 +43,13 @@ impl Control for JsonStore {
         self.transaction(|data| {
             let known = |(id, service): (i64, &Service)| {
                 let commands = of_service(data, service).filter_map(|entry| Some(entry.queued.as_ref()?.command.id));
-                KnownService { id: ServiceId(id), service: service.clone().into(), newest_command: commands.max() }
+                let only_pulled = data.pulling(service).into_iter().min() == Some(true);
+                KnownService {
+                    only_pulled,
+                    id: ServiceId(id),
+                    service: service.clone().into(),
+                    newest_command: commands.max(),
+                }
             };
             Ok((1..).zip(&data.services).map(known).collect())
         })

@@ -24,6 +24,8 @@ pub struct Data {
     pub workflows: BTreeSet<(String, Service)>,
     pub inbox: BTreeMap<PostId, Kept>,
     pub last_post: PostId,
+    /// The parents that have ended, and whose children may not all have their commands.
+    pub ended: BTreeSet<InstanceId>,
     pub history: Vec<HistoryEntry>,
     /// By kind and name.
     pub records: BTreeMap<String, BTreeMap<String, StoredRecord>>,
@@ -94,7 +96,8 @@ pub struct Queued {
 pub struct Registration {
     pub machine: String,
     pub lease: Duration,
-    pub pulls: Option<Service>,
+    pub serves: Option<Service>,
+    pub pulls: bool,
     pub started_at: Timestamp,
     pub expires_at: Timestamp,
 }
@@ -164,6 +167,12 @@ impl Data {
     pub fn lease_left(&self, entry: &Entry) -> Option<Duration> {
         let owner = self.owners.get(&entry.lock.as_ref()?.owner)?;
         Some(between(self.now, owner.expires_at)).filter(|left| !left.is_zero())
+    }
+
+    /// For each live host of the service, whether it pulls.
+    pub fn pulling(&self, service: &Service) -> Vec<bool> {
+        let live = self.owners.values().filter(|owner| owner.expires_at > self.now);
+        live.filter(|owner| owner.serves.iter().any(|own| own.is_same(service))).map(|owner| owner.pulls).collect()
     }
 
     /// The instance that a key names. `site` is a [`site_key`].
@@ -277,6 +286,7 @@ impl Data {
     fn remove(&mut self, id: InstanceId, rejection: Option<&Failure>) -> Result<()> {
         let told = self.entry(id)?.instance.tell_parent_of_deletion(rejection);
         self.add_posts(told)?;
+        self.ended.insert(id);
         self.end_command(id, Outcome::Deleted)?;
         let entry = self.instances.remove(&id);
         self.lost_locks.extend(entry.and_then(|entry| Some((entry.lock?.id, entry.fence))));

@@ -118,6 +118,8 @@ fn route(data: &mut Data, id: PostId) -> Result<Option<Duration>> {
         (Route::Create(new), _) => {
             let instance = new.complete(now)?;
             let created = instance.id;
+            let has_ended = |parent: &_| data.instances.get(parent).is_none_or(|it| it.instance.status.is_finished());
+            data.ended.extend(instance.parent.filter(has_ended));
             data.insert(instance, true)?;
             (data.entry(created)?.is_unsaved, data.entry(created)?.pinned) = (false, Some(id));
             data.inbox.entry(id).and_modify(|kept| kept.posted.kind = PostKind::Start);
@@ -152,7 +154,7 @@ fn deliver(data: &mut Data, id: PostId, instance: InstanceId) -> Result<()> {
 /// Says when to try again, if a child's own command is being delivered.
 fn end_children(data: &mut Data) -> Result<Option<Duration>> {
     let orphan = |Entry { instance: child, .. }: &Entry| {
-        let has_ended = data.instances.get(&child.parent?).is_none_or(|parent| parent.instance.status.is_finished());
+        let has_ended = data.ended.contains(&child.parent?);
         Some((child.id, child.on_parent_end?.action()?)).filter(|_| has_ended && !child.status.is_finished())
     };
     let mut again = None;
@@ -164,6 +166,7 @@ fn end_children(data: &mut Data) -> Result<Option<Duration>> {
             Err(_) => again = Some(Duration::from_secs(1)),
         }
     }
+    data.ended.retain(|_| again.is_some());
     Ok(again)
 }
 

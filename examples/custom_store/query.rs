@@ -95,9 +95,7 @@ impl Query for JsonStore {
                     .filter(|it| it.instance.parent == Some(id) && !it.instance.status.is_finished())
                     .count() as u64,
                 retries: entry.progress.retrying.worst().map_or(0, |(count, _)| count),
-                pulled: data.owners.values().any(|it| {
-                    it.expires_at > now && it.pulls.iter().any(|pulled| pulled.is_same(&entry.instance.service()))
-                }),
+                pulled: data.pulling(&entry.instance.service()).contains(&true),
                 now,
             })
         })
@@ -139,7 +137,7 @@ impl Query for JsonStore {
                 started_at: owner.started_at,
                 expires_at: owner.expires_at,
                 live: owner.expires_at > data.now,
-                pulls: owner.pulls.clone(),
+                pulls: owner.serves.clone().filter(|_| owner.pulls),
                 locks: data.instances.values().filter(|entry| entry.lock.iter().any(|lock| lock.owner == id)).count()
                     as u64,
             });
@@ -161,7 +159,7 @@ impl Query for JsonStore {
                 _ if record.expires_at.is_some_and(|end| end <= data.now) => false,
                 Which::Named(wanted) => *name == wanted,
                 Which::Page { below, .. } => below.is_none_or(|below| name.as_str() < below),
-                Which::Scheduled => record.due_at.is_some(),
+                Which::Scheduled(_) => record.due_at.is_some(),
             };
             let record = |(name, stored): (&String, &StoredRecord)| {
                 let StoredRecord { version, created_at, updated_at, due_at, .. } = *stored;
@@ -169,7 +167,13 @@ impl Query for JsonStore {
             };
             let limit = if let Which::Page { limit, .. } = which { limit } else { usize::MAX };
             let all = data.records.get(kind).into_iter().flatten().rev();
-            Ok(Records { now: data.now, items: all.filter(is_wanted).take(limit).map(record).collect() })
+            let mut items: Vec<_> = all.filter(is_wanted).take(limit).map(record).collect();
+            if let Which::Scheduled(limit) = which {
+                items.sort_by_key(|record| record.due_at);
+                items.truncate(limit);
+                items.sort_by(|a, b| b.name.cmp(&a.name));
+            }
+            Ok(Records { now: data.now, items })
         })
         .await
     }

@@ -22,8 +22,9 @@ impl Store for JsonStore {
             if let Some(Serves { service, workflows, .. }) = serves {
                 data.workflows.extend(workflows.iter().map(|name| (name.clone(), service.clone())));
             }
-            let pulls = serves.as_ref().filter(|serves| serves.pulls).map(|serves| serves.service.clone());
+            let (pulls, serves) = (serves.iter().any(|it| it.pulls), serves.as_ref().map(|it| it.service.clone()));
             let owner = Registration {
+                serves,
                 pulls,
                 machine: machine.clone(),
                 lease: *lease,
@@ -257,6 +258,7 @@ fn write(data: &mut Data, save: &Save, asked: Instant) -> Result<Option<Saved>> 
         return Ok(Some(Saved { fence, wanted: false, waiting_posts: 0, clock }));
     }
     data.add_posts(save.posts.clone())?;
+    data.ended.extend(save.instance.status.is_finished().then_some(id));
     let entry = data.entry(id)?;
     let mut replies = std::mem::take(&mut entry.instance.replies);
     replies.extend(save.reply.clone());

@@ -19,6 +19,8 @@ pub(super) struct Push {
 }
 
 impl Routes for Push {
+    const PUSHES: bool = true;
+
     fn delivery(&self, service: &Arc<Service>) -> Option<Arc<dyn Delivery>> {
         let endpoint = Endpoint::new(self.sites.get(&service.site)?.clone(), service.clone());
         Some(Arc::new(PushTo {

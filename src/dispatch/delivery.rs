@@ -71,6 +71,9 @@ pub(crate) trait Delivery: Send + Sync {
 
 /// Which services can be reached, and how.
 pub(crate) trait Routes: Clone + Send + Sync + 'static {
+    /// Whether deliveries are calls to control endpoints, which a host that pulls need not have.
+    const PUSHES: bool;
+
     /// `None` for a service whose work is left to others (Q9).
     fn delivery(&self, service: &Arc<Service>) -> Option<Arc<dyn Delivery>>;
 }

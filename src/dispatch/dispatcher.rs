@@ -164,17 +164,22 @@ impl<R: Routes> Dispatcher<R> {
         for gone in before.values().filter(|service| !listed.contains(service)) {
             lanes.by_service.remove(gone).inspect(|(hints, _)| hints.tell(|known| known.delivery = None));
         }
-        for service in listed {
+        for KnownService { service, only_pulled, .. } in services {
             lanes.by_service.entry(service.clone()).or_insert_with(|| {
                 let hints = Hints::default();
-                hints.known.lock().delivery = self.routes.borrow().delivery(service);
+                let (delivery, is_left_to_pullers) =
+                    (self.routes.borrow().delivery(service), R::PUSHES && *only_pulled);
+                *hints.known.lock() = Known { delivery, is_left_to_pullers, ..Known::default() };
                 self.shared.look_ahead.notify_one();
                 (Arc::new(hints), false)
             });
         }
         drop(lanes);
-        for KnownService { service, newest_command, .. } in services {
-            self.tell(service, outcomes, &|known| known.cursor.note_newest(*newest_command));
+        for KnownService { service, newest_command, only_pulled, .. } in services {
+            self.tell(service, outcomes, &|known| {
+                known.is_left_to_pullers = R::PUSHES && *only_pulled;
+                known.cursor.note_newest(*newest_command);
+            });
         }
     }
 

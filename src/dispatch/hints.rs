@@ -12,6 +12,8 @@ use super::{cursor::Cursor, delivery::Delivery};
 pub(super) struct Known {
     /// `None` while it is not served here.
     pub(super) delivery: Option<Arc<dyn Delivery>>,
+    /// Its hosts all pull, and this dispatcher is not one of theirs.
+    pub(super) is_left_to_pullers: bool,
     pub(super) cursor: Cursor,
     /// From when an instance may be runnable.
     pub(super) wakes_at: Option<Instant>,
@@ -22,8 +24,12 @@ impl Known {
         self.wakes_at = Some(self.wakes_at.map_or(at, |other| other.min(at)));
     }
 
+    pub(super) fn delivery(&self) -> Option<&Arc<dyn Delivery>> {
+        self.delivery.as_ref().filter(|_| !self.is_left_to_pullers)
+    }
+
     pub(super) fn has_work(&self) -> bool {
-        self.delivery.is_some() && (self.wakes_at.is_some() || self.cursor.ready_at(Instant::now()).is_some())
+        self.delivery().is_some() && (self.wakes_at.is_some() || self.cursor.ready_at(Instant::now()).is_some())
     }
 }
 

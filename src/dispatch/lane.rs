@@ -165,7 +165,7 @@ impl Lane<'_> {
     fn start_what_is_due(&mut self) -> Option<Instant> {
         let (line, now) = (self.line, Instant::now());
         let (setup, mut known) = (&line.shared.setup, line.hints.known.lock());
-        let Some(delivery) = known.delivery.clone() else {
+        let Some(delivery) = known.delivery().cloned() else {
             self.breaker = Breaker::default();
             line.shared.down.send_if_modified(|down| down.remove(&*line.service));
             return None;

@@ -100,7 +100,7 @@ impl Mailbox {
 
 /// Where a request went.
 pub(super) enum Placed {
-    /// Into a new mailbox, which needs a actor.
+    /// Into a new mailbox, which needs an actor.
     First(Arc<Mailbox>),
     /// Into a mailbox in use. Setting the flag first withdraws it.
     Queued(Arc<AtomicBool>),

@@ -36,6 +36,8 @@ pub(super) fn start(runtime: &Arc<Runtime>, settings: DispatchSettings, machine:
 }
 
 impl Routes for Pull {
+    const PUSHES: bool = false;
+
     fn delivery(&self, service: &Arc<Service>) -> Option<Arc<dyn Delivery>> {
         service.is_same(&self.runtime.service).then(|| Arc::new(self.clone()) as _)
     }

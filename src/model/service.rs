@@ -135,6 +135,8 @@ pub struct KnownService {
     pub service: Arc<Service>,
     /// The last of its commands in the queue, in any state.
     pub newest_command: Option<CommandId>,
+    /// Whether some of the live hosts that have declared it pull, and none waits to be called.
+    pub only_pulled: bool,
 }
 
 #[cfg(test)]

@@ -42,8 +42,8 @@ pub enum Which<'a> {
         /// The most records.
         limit: usize,
     },
-    /// All that have a `due_at`, past or future.
-    Scheduled,
+    /// At most this many of those that have a `due_at`, past or future: the ones that are due first.
+    Scheduled(usize),
 }
 
 impl Which<'_> {

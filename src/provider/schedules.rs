@@ -21,6 +21,7 @@ use crate::{
 };
 
 const KIND: &str = "schedule";
+const AT_ONCE: usize = 100;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -117,12 +118,13 @@ impl Schedules {
         self.control.write_record(&RecordWrite::delete(KIND, name)).await.map(drop)
     }
 
-    /// Posts the ticks that have come, and says how long until the next. Any number of processes may call it at once.
+    /// Posts ticks that have come, and says when to call it again. Any number of processes may call it at once.
     pub async fn fire(&self) -> Result<Option<Duration>> {
-        let (Records { now, items }, mut waits) = (self.query.records(KIND, Which::Scheduled).await?, Vec::new());
+        let (Records { now, items }, mut waits) =
+            (self.query.records(KIND, Which::Scheduled(AT_ONCE)).await?, Vec::new());
         for (record, due) in items.iter().filter_map(|record| Some((record, record.due_at?))) {
-            match if due <= now { self.fire_one(record, due, now).await } else { Ok(Some(due)) } {
-                Ok(next) => waits.extend(next.map(|next| (next - now).to_std().unwrap_or_default())),
+            match if due <= now { self.fire_one(record, due, now).await } else { Ok(()) } {
+                Ok(()) => waits.push((due - now).to_std().unwrap_or_default()),
                 Err(error) if error.is_transient() => return Err(error),
                 // Another process has fired it.
                 Err(error) if error.code == Code::Busy => waits.push(Duration::ZERO),
@@ -132,13 +134,13 @@ impl Schedules {
         Ok(waits.into_iter().min())
     }
 
-    async fn fire_one(&self, record: &Record, due: Timestamp, now: Timestamp) -> Result<Option<Timestamp>> {
+    async fn fire_one(&self, record: &Record, due: Timestamp, now: Timestamp) -> Result<()> {
         let stored: Stored = record.read()?;
         let (mut ticks, next) = stored.schedule.fire(due, now)?;
         if stored.schedule.skip_while_running {
             ticks.truncate(usize::from(!self.is_running(&stored).await?));
         }
-        self.post(record, stored, &ticks, next).await.map(|_| next)
+        self.post(record, stored, &ticks, next).await.map(drop)
     }
 
     async fn post(

@@ -93,10 +93,10 @@ pub(super) async fn sign_out(State(sessions): State<Sessions>, headers: HeaderMa
 async fn holder(sessions: &Sessions, token: &str) -> Result<Token> {
     match sessions.shared.identify(token).await? {
         None => Err(Error::new(Code::Unauthorized, "This token is not known, or it has been revoked.")),
-        Some(Token { role: Role::Host, .. }) => {
-            Err(Error::new(Code::Forbidden, "This is a host's token. Use a viewer's or an operator's."))
+        Some(known @ Token { role: Role::Viewer | Role::Operator, .. }) => Ok(known),
+        Some(Token { role, .. }) => {
+            Err(Error::new(Code::Forbidden, format!("This is a {role}'s token. Use a viewer's or an operator's.")))
         }
-        Some(known) => Ok(known),
     }
 }
 

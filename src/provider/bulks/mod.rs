@@ -76,7 +76,14 @@ impl Bulks {
 
     /// The actions that still have instances to take up, oldest first.
     pub async fn unfinished(&self) -> Result<Vec<BulkId>> {
-        self.query.records(KIND, Which::Scheduled).await?.items.iter().rev().map(|record| record.name.parse()).collect()
+        self.query
+            .records(KIND, Which::Scheduled(usize::MAX))
+            .await?
+            .items
+            .iter()
+            .rev()
+            .map(|record| record.name.parse())
+            .collect()
     }
 
     /// One action and its progress, or `not-found`.

@@ -29,7 +29,10 @@ pub(super) fn bind(statement: &str, params: &Params<'_>) -> Result<Bound> {
 }
 
 /// The values of a list all have one type.
+///
+/// Most columns of a batch are all null. One null stands for them, since subscripts and `unnest` read on past the end.
 fn bind_array(query: Bound, values: &[Value<'_>]) -> Bound {
+    let values = if values.iter().all(Value::is_null) { &values[..values.len().min(1)] } else { values };
     macro_rules! array {
         ($variant:ident($value:ident) => $element:expr) => {{
             let elements = values.iter().map(|value| if let Value::$variant($value) = value { $element } else { None });

@@ -10,20 +10,23 @@ use crate::model::{Error, LockId, Owner, OwnerId, Renewal, Result, Serves, Signa
 
 pub(super) async fn register(db: &Database, owner: &Owner) -> Result<()> {
     owner.check()?;
-    let (mut transaction, mut pulls) = (db.begin(Mode::Write).await?, None);
-    if let Some(Serves { service, workflows, pulls: does_pull }) = &owner.serves {
+    let (mut transaction, mut serves) = (db.begin(Mode::Write).await?, None);
+    if let Some(Serves { service, workflows, .. }) = &owner.serves {
         services::register(&mut transaction, workflows.iter().map(|name| (service.clone(), name.as_str())).collect())
             .await?;
-        if *does_pull {
-            pulls = services::ids(&mut transaction, [service.clone()].into()).await?.remove(service);
-        }
+        serves = services::ids(&mut transaction, [service.clone()].into()).await?.remove(service);
     }
     let statement = "
-        INSERT INTO owners (id, machine, lease, pulls, started_at, expires_at)
-        VALUES (:id, :machine, :lease, :pulls, :now, :now + :lease)
-        ON CONFLICT (id) DO UPDATE SET machine = :machine, lease = :lease, pulls = :pulls, expires_at = excluded.expires_at";
-    let params =
-        params().set("id", owner.id).set("machine", &owner.machine).set("lease", owner.lease).set("pulls", pulls);
+        INSERT INTO owners (id, machine, lease, serves, pulls, started_at, expires_at)
+        VALUES (:id, :machine, :lease, :serves, :pulls, :now, :now + :lease)
+        ON CONFLICT (id) DO UPDATE
+        SET machine = :machine, lease = :lease, serves = :serves, pulls = :pulls, expires_at = excluded.expires_at";
+    let params = params()
+        .set("id", owner.id)
+        .set("machine", &owner.machine)
+        .set("lease", owner.lease)
+        .set("serves", serves)
+        .set("pulls", owner.serves.as_ref().is_some_and(|serves| serves.pulls));
     transaction.fetch(statement, params).await?;
     transaction.commit().await
 }

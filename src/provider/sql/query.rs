@@ -24,8 +24,9 @@ const DETAIL: &str = "
            failure, owner_id,
            (SELECT count(*) FROM instances child
             WHERE child.parent_id = :id AND child.status IN ('active', 'idle', 'suspended', 'faulted')) AS running_children,
-           EXISTS (SELECT 1 FROM owners JOIN services pulled ON pulled.id = pulls JOIN services own ON own.id = service_id
-                   WHERE expires_at > :now AND pulled.site_key = own.site_key AND pulled.path_key = own.path_key) AS pulled,
+           EXISTS (SELECT 1 FROM owners JOIN services pulled ON pulled.id = serves JOIN services own ON own.id = service_id
+                   WHERE pulls = 1 AND expires_at > :now
+                     AND pulled.site_key = own.site_key AND pulled.path_key = own.path_key) AS pulled,
            (SELECT machine FROM owners WHERE owners.id = owner_id) AS owner_machine,
            (SELECT expires_at FROM owners WHERE owners.id = owner_id) AS expires_at,
            (SELECT taken_at FROM locks WHERE locks.id = lock_id) AS taken_at

@@ -48,7 +48,7 @@ pub(super) async fn read(db: &Database, kind: &str, which: Which<'_>) -> Result<
         Which::Named(name) => ("name = :name", Some(name), 1),
         Which::Page { below: Some(name), limit } => ("name < :name ORDER BY name DESC", Some(name), limit),
         Which::Page { below: None, limit } => ("true ORDER BY name DESC", None, limit),
-        Which::Scheduled => ("due_at IS NOT NULL ORDER BY due_at", None, usize::MAX),
+        Which::Scheduled(limit) => ("due_at IS NOT NULL ORDER BY due_at", None, limit),
     };
     let statement = format!(
         "SELECT * FROM records WHERE kind = :kind AND coalesce(expires_at > :now, true) AND {test} LIMIT :limit"

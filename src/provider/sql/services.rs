@@ -28,14 +28,17 @@ const ADD_WORKFLOWS: Sql = Sql {
 };
 
 pub(super) async fn list(db: &Database) -> Result<Vec<KnownService>> {
-    let statement = "SELECT id, site, path,
-                            (SELECT id FROM commands WHERE service_id = services.id ORDER BY id DESC LIMIT 1) AS newest_command
-                     FROM services";
+    let statement = "
+        SELECT id, site, path, (SELECT id FROM commands WHERE service_id = services.id ORDER BY id DESC LIMIT 1) AS newest_command,
+               (site_key, path_key) IN (SELECT site_key, path_key FROM owners JOIN services served ON served.id = serves
+                                        WHERE expires_at > :now GROUP BY site_key, path_key HAVING min(pulls) = 1) AS only_pulled
+        FROM services";
     decode(db.fetch(Mode::Read, statement, params()).await?, |row| {
         Ok(KnownService {
             id: row.get("id")?,
             service: rows::service(row)?.into(),
             newest_command: row.maybe("newest_command")?,
+            only_pulled: row.get("only_pulled")?,
         })
     })
 }

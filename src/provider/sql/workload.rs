@@ -12,7 +12,7 @@ use crate::{
 
 const HOSTS: &str = "
     SELECT owners.id, machine, started_at, expires_at, expires_at > :now AS live, coalesce(held.total, 0) AS locks, site, path
-    FROM owners LEFT JOIN services ON services.id = pulls
+    FROM owners LEFT JOIN services ON services.id = serves AND pulls = 1
     LEFT JOIN (SELECT owner_id, count(*) AS total FROM locks GROUP BY owner_id) held ON owner_id = owners.id
     WHERE expires_at > :now OR held.total > 0 ORDER BY started_at";
 const TOTALS: &str = "SELECT (SELECT count(*) FROM errors) AS errors, takeovers FROM wfms_meta";

@@ -43,7 +43,8 @@ DROP TABLE keys;
 ALTER TABLE new_keys RENAME TO keys;
 CREATE INDEX keys_by_instance ON keys (instance_id);
 
-ALTER TABLE owners ADD pulls INTEGER;
+ALTER TABLE owners ADD serves INTEGER;
+ALTER TABLE owners ADD pulls INTEGER NOT NULL DEFAULT 0;
 
 ALTER TABLE locks RENAME task TO step;
 ALTER TABLE locks ADD message_id TEXT;

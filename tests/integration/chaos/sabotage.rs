@@ -76,7 +76,7 @@ async fn if_a_report_can_say_applied_the_checker_finds_a_command_without_effect(
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn without_message_ids_the_checker_finds_a_doubled_message() {
     let sabotage =
-        Sabotage::of_function("save", r"FROM saved WHERE _message_id\[n\] IS NOT NULL", "FROM saved WHERE false");
+        Sabotage::of_function("save", r"ordinal\) WHERE _message_id\[n\] IS NOT NULL", "ordinal) WHERE false");
     sabotage.breaks(Promise::Messages, Fault::LoseReplies).await;
 }
 

@@ -1,6 +1,7 @@
 //! `post`, `inbox`, `result` and `schedule`.
 
 use serde_json::json;
+use sqlx::{Connection, PgConnection, SqliteConnection};
 use wfms::Settings;
 
 use super::*;
@@ -9,6 +10,7 @@ use crate::support::{Database, Wfms, id_of, on_both_stores};
 on_both_stores! {
     posts_wait_for_a_host_and_dead_letters_for_an_operator,
     a_bad_line_is_refused_alone,
+    a_full_inbox_refuses_only_its_own_posts,
     a_schedule_is_checked_listed_paused_run_and_deleted,
 }
 
@@ -81,6 +83,22 @@ async fn a_bad_line_is_refused_alone(db: Database) {
         json!(inbox(&store, false).await.into_iter().map(|posted| posted.message).collect::<Vec<_>>()),
         json!(["1", "5"])
     );
+}
+
+async fn a_full_inbox_refuses_only_its_own_posts(db: Database) {
+    let (wfms, _) = declared(&db).await;
+    let post = async |key| wfms.run(&["post", "family", key, "1", "--start"]).await;
+    post("full").await.success();
+    if db.is_postgres() {
+        let fill = sqlx::raw_sql("UPDATE wfms.instances SET waiting_posts = 999999");
+        fill.execute(&mut PgConnection::connect(db.url()).await.unwrap()).await.unwrap();
+    } else {
+        let fill = sqlx::raw_sql("UPDATE instances SET waiting_posts = 999999");
+        fill.execute(&mut SqliteConnection::connect(db.url()).await.unwrap()).await.unwrap();
+    }
+    post("full").await.success();
+    assert!(post("full").await.exits_with(1).stderr.contains("limit of 1000000 waiting messages"));
+    post("other").await.success();
 }
 
 async fn a_schedule_is_checked_listed_paused_run_and_deleted(db: Database) {

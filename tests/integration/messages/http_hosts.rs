@@ -1,5 +1,6 @@
 //! Senders and hosts that use the HTTP API.
 
+use reqwest::Method;
 use serde_json::{Value, json};
 use wfms::api::tokens;
 use wfms::model::Role;
@@ -145,6 +146,8 @@ async fn a_client_may_only_post_and_await_and_a_viewer_sees_no_text(db: Database
     assert_eq!(inbox(&api.providers, false).await, []);
     post(json!([order("a", json!({"message": "secret"})), order("b", json!({"at": "10m"}))])).await.expect(202);
     post(order("a", json!({"wait": "50ms"}))).await.expect(202);
+    let form = client.request(Method::POST, "/sign-in").header("sec-fetch-site", "same-origin");
+    assert_eq!(form.body(format!("token={}", client.token)).send().await.unwrap().status(), 403);
     for path in ["/v1/inbox", &format!("/v1/instances/{id}")] {
         client.get(path).await.problem(403, "forbidden");
         assert!(

@@ -6,11 +6,12 @@ use wfms::model::{Action, Awaited, Json, OnParentEnd, Status};
 use wfms::{Client, Settings};
 
 use super::*;
-use crate::support::{Database, PATIENCE, Signal, Wfms, detail, eventually_within, id_of, on_both_stores};
+use crate::support::{Database, MockHost, PATIENCE, Signal, Wfms, detail, eventually_within, id_of, on_both_stores};
 
 on_both_stores! {
     a_pulling_host_needs_no_daemon,
     a_pushed_host_gets_posts_and_children_through_its_control_endpoint,
+    a_daemon_does_not_call_a_service_whose_hosts_all_pull,
     a_parent_joins_10000_children_through_a_kill,
     canceling_a_parent_of_10000_leaves_none_running,
     a_backlog_for_one_instance_delays_no_other,
@@ -50,6 +51,15 @@ async fn a_pushed_host_gets_posts_and_children_through_its_control_endpoint(db: 
     host.client().post(&start("parent", Errand::Join(20))).await.unwrap();
     let _daemon = wfms.serve().await;
     assert_eq!(host.client().result("family", "parent", PATIENCE).await.unwrap().unwrap().result, Json::of(&210).ok());
+}
+
+async fn a_daemon_does_not_call_a_service_whose_hosts_all_pull(db: Database) {
+    let (host, site) =
+        (Family::host(&Settings::for_store(db.url())).pull().start().await.unwrap(), MockHost::start().await);
+    let _daemon = Wfms::new(&db).site(Family::SITE, site.url()).serve().await;
+    host.start::<Family>("parent", Errand::Join(200)).await.unwrap();
+    assert!(host.client().result("family", "parent", PATIENCE).await.unwrap().is_some());
+    assert_eq!(site.requests().len(), 0);
 }
 
 async fn a_parent_joins_10000_children_through_a_kill(db: Database) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use wfms::Schedule;
 use wfms::host::testing::TestHost;
-use wfms::model::{Ending, Json, Missed, OnParentEnd, Status};
+use wfms::model::{Ending, Json, Missed, OnParentEnd, Status, limits};
 
 use super::*;
 
@@ -105,4 +105,15 @@ async fn after_downtime_a_schedule_fires_the_ticks_that_it_says() {
     }
     let [all, latest, _] = &store.schedules.list().await.unwrap()[..] else { panic!("there are three") };
     assert_eq!((all.last_at, all.next_at), (latest.last_at, latest.next_at));
+}
+
+#[tokio::test]
+async fn a_step_that_posts_too_much_saves_nothing() {
+    let test = TestHost::of::<Family>().await.unwrap();
+    test.start::<Family>("a", note(1)).await.unwrap();
+    let too_many = || Errand::Join(limits::POSTS as u64 + 1);
+    assert_eq!(test.send::<Family>("a", too_many()).await.unwrap_err().code(), "too-large");
+    test.post(&start("a", too_many())).await.unwrap();
+    assert_eq!(test.instance::<Family>("a").await.unwrap().fault_code(), Some("too-large"));
+    assert_eq!(count(test.host().providers(), &[]).await, 1);
 }

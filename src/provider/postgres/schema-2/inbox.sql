@@ -96,7 +96,7 @@ BEGIN
           FROM (SELECT coalesce(_instance_id[n], (
                     SELECT instance_id FROM keys WHERE key = _key[n] AND workflow = _workflow[n] AND site_key = _site_key[n]
                 )) AS target
-                FROM generate_subscripts(_key, 1) n OFFSET 0) named
+                FROM generate_series(1, greatest(cardinality(_instance_id), cardinality(_key))) n OFFSET 0) named
           WHERE target IS NOT NULL OFFSET 0) counted
     WHERE coalesce(waiting >= _most, true) LIMIT 1;
     IF NOT FOUND THEN

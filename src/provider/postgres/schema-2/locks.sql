@@ -8,7 +8,8 @@ CREATE FUNCTION wfms.take(
     _alone bigint[], _step text[], _message_id text[], _version bigint[]
 ) RETURNS SETOF wfms.grants LANGUAGE plpgsql AS $$
 DECLARE
-    granted uuid[];
+    granted int[];
+    instance_ids uuid[];
 BEGIN
     PERFORM commit_durably();
     WITH asked AS (
@@ -34,11 +35,22 @@ BEGIN
     ), recorded AS (
         INSERT INTO locks (id, owner_id, instance_id, fence, taken_at, version, step, message_id)
         SELECT _lock_id[n], _owner_id[n], id, fence, clock(), _version[n], _step[n], _message_id[n] FROM taken
-        RETURNING id
     )
-    SELECT array_agg(id) INTO granted FROM recorded;
+    SELECT array_agg(n), array_agg(id) INTO granted, instance_ids FROM taken;
     -- A statement of its own: the one above may have waited for a save, whose reply its snapshot would miss.
-    RETURN QUERY SELECT * FROM grants WHERE lock_id = ANY (granted);
+    IF granted IS NULL THEN
+        RETURN;
+    ELSIF array_position(_step, NULL) IS NOT NULL THEN
+        RETURN QUERY SELECT * FROM grants WHERE lock_id = ANY (ARRAY(SELECT _lock_id[n] FROM unnest(granted) n));
+    ELSE
+        -- Sent messages need neither commands nor posts, and each table that a plan names costs time to open.
+        RETURN QUERY
+        SELECT _lock_id[n], _version[n], _message_id[n], _step[n], summaries.*,
+               (SELECT state FROM instances WHERE id = summaries.id), (NULL::queue).*, (NULL::first_posts).*,
+               CASE WHEN _message_id[n] IS NOT NULL THEN
+                   (SELECT reply FROM replies WHERE instance_id = summaries.id AND message_id = _message_id[n]) END
+        FROM unnest(granted) WITH ORDINALITY AS locked (n, place) JOIN summaries ON id = ANY (ARRAY[instance_ids[place]]);
+    END IF;
 END $$;
 
 CREATE FUNCTION wfms.held(_ids uuid[]) RETURNS SETOF wfms.held_locks LANGUAGE plpgsql AS $$ BEGIN
@@ -80,7 +92,7 @@ CREATE FUNCTION wfms.find_named(_instance_id uuid[], _site_key text[], _workflow
 RETURNS SETOF wfms.named LANGUAGE plpgsql AS $$ BEGIN
     RETURN QUERY
     SELECT place - 1::bigint, summaries.*, (SELECT result FROM instances WHERE instances.id = summaries.id)
-    FROM generate_subscripts(_key, 1) place
+    FROM generate_series(1, greatest(cardinality(_instance_id), cardinality(_key))) place
     JOIN summaries ON id = ANY (_instance_id[place] || ARRAY(
         SELECT instance_id FROM keys
         WHERE key = _key[place] AND workflow = _workflow[place] AND site_key = coalesce(_site_key[place], site_key) LIMIT 2));

@@ -16,6 +16,8 @@ DECLARE
     are_wanted boolean[];
     waiting bigint[];
     wake_times bigint[];
+    ordinals bigint[];
+    released uuid[];
     concerned int[];
     have_ended uuid[];
 BEGIN
@@ -36,15 +38,22 @@ BEGIN
         FROM generate_subscripts(_id, 1) n
         WHERE id = ANY (ARRAY[_id[n]]) AND (fence = _fence[n] AND lock_id = _lock_id[n] AND owner_id IS NOT NULL) IS TRUE
         RETURNING n, service_id, reply_count, waiting_posts, wake_at, waiter IS NOT NULL AND waiter_until > clock() AS wanted
-    ), released AS (
-        DELETE FROM locks WHERE id = ANY (ARRAY(SELECT _lock_id[n] FROM saved WHERE _keep_lock[n] = 0))
-    ), remembered AS (
-        INSERT INTO replies (instance_id, ordinal, message_id, reply, handled_at)
-        SELECT _id[n], reply_count, _message_id[n], _reply[n], clock() FROM saved WHERE _message_id[n] IS NOT NULL
-        ON CONFLICT DO NOTHING
     )
-    SELECT array_agg(n), array_agg(service_id), array_agg(wanted), array_agg(waiting_posts), array_agg(wake_at)
-    INTO written, service_ids, are_wanted, waiting, wake_times FROM saved;
+    SELECT array_agg(n), array_agg(service_id), array_agg(wanted), array_agg(waiting_posts), array_agg(wake_at),
+           array_agg(reply_count), array_agg(_lock_id[n]) FILTER (WHERE _keep_lock[n] = 0)
+    INTO written, service_ids, are_wanted, waiting, wake_times, ordinals, released FROM saved;
+
+    -- Each of the rest runs only if some save needs it, since even a statement that finds no row has to open its table.
+    IF released IS NOT NULL THEN
+        DELETE FROM locks WHERE id = ANY (released);
+    END IF;
+
+    IF array_remove(_message_id, NULL) <> '{}' THEN
+        INSERT INTO replies (instance_id, ordinal, message_id, reply, handled_at)
+        SELECT _id[n], ordinal, _message_id[n], _reply[n], clock()
+        FROM unnest(written, ordinals) AS saved (n, ordinal) WHERE _message_id[n] IS NOT NULL
+        ON CONFLICT DO NOTHING;
+    END IF;
 
     IF array_remove(_post_id, NULL) <> '{}' THEN
         WITH gone AS (

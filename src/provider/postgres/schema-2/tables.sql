@@ -58,8 +58,8 @@ ALTER TABLE wfms.new_keys RENAME TO keys;
 ALTER TABLE wfms.keys ADD CONSTRAINT keys_pkey PRIMARY KEY (key, workflow, site_key);
 CREATE INDEX keys_by_instance ON wfms.keys (instance_id);
 
--- The service whose work a host pulls.
-ALTER TABLE wfms.owners ADD pulls bigint;
+-- The service that a host has declared, and whether it pulls its work.
+ALTER TABLE wfms.owners ADD serves bigint, ADD pulls bigint NOT NULL DEFAULT 0;
 
 -- What the lock was granted for. Under its new name, no process of release 0.1 can take a lock.
 ALTER TABLE wfms.locks RENAME task TO step;
