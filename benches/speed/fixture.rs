@@ -182,8 +182,13 @@ pub async fn until(pause: Duration, mut done: impl AsyncFnMut() -> bool) {
 /// A client of the daemon's API that sends a new token of this role.
 pub async fn api_client(wfms: &Wfms, role: &str) -> reqwest::Client {
     let token = wfms.run(&["token", "create", role, "--role", role]).await.success().stdout.trim().to_owned();
-    let headers = [("authorization", format!("Bearer {token}")), ("cookie", format!("wfms_session={token}"))];
-    let headers = headers.into_iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+    let headers = [(reqwest::header::AUTHORIZATION, format!("Bearer {token}").parse().unwrap())].into_iter().collect();
     wfms::tls::install_provider();
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).default_headers(headers).build().unwrap()
+    reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .default_headers(headers)
+        .redirect(reqwest::redirect::Policy::none())
+        .build()
+        .unwrap()
 }

@@ -124,10 +124,21 @@ async fn counts(fixture: &Fixture) -> Vec<Figure> {
 async fn dashboard(wfms: &Wfms, client: &reqwest::Client) -> Vec<Figure> {
     let first = wfms.run(&["list", "--json", "--limit", "1"]).await.json();
     let instance = format!("/instances/{}", first["id"].as_str().unwrap());
+    let token = wfms.run(&["token", "create", "dashboard", "--role", "operator"]).await.success().stdout;
+    let form = client.post(wfms.api_url() + "/sign-in").header("sec-fetch-site", "same-origin");
+    let signed_in = form.body(format!("token={}", token.trim())).send().await.unwrap();
+    let cookie = signed_in.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
     let mut figures = Vec::new();
     for page in ["/", "/instances", "/instances?status=faulted", &instance, "/queue", "/errors", "/history", "/farm"] {
         let view = async || {
-            let response = client.get(wfms.api_url() + page).send().await.unwrap().error_for_status().unwrap();
+            let response = client
+                .get(wfms.api_url() + page)
+                .header("cookie", cookie)
+                .send()
+                .await
+                .unwrap()
+                .error_for_status()
+                .unwrap();
             assert!(response.text().await.unwrap().contains("/sign-out"), "{page} is not a signed-in page");
         };
         let started = Instant::now();

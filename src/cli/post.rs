@@ -145,7 +145,8 @@ fn parse(line: &Line<'_>) -> model::Result<Post> {
     }
     let post: Post = serde_json::from_str(text).map_err(|error| {
         let hint = unknown_field(&error.to_string()).map(|(_, hint)| hint).unwrap_or_default();
-        Error::invalid(format!("{}{hint}", limits::storable(&error.to_string(), 1000)))
+        let cause = limits::storable(&error.to_string(), 1000).replace(" at line 1 column ", " at column ");
+        Error::invalid(format!("{cause}{hint}"))
     })?;
     post.wait.map_or(Ok(post), |_| Err(Error::invalid("wait goes only with a single message")))
 }

@@ -19,8 +19,9 @@ use super::{
 };
 use crate::model::{ClaimRequest, InstanceId, Service};
 
-/// How long a delivery counts as fresh: see [`Shared::fresh_calls`].
-const FRESH: Duration = Duration::from_millis(10);
+/// How long a delivery counts as fresh: see [`Shared::fresh_calls`]. It is longer than a busy host takes to work through
+/// that many, or each slow answer would let in more calls and slow it further.
+const FRESH: Duration = Duration::from_millis(50);
 /// How soon a full host is asked again whether it has room.
 const NO_ROOM: Duration = Duration::from_millis(2);
 /// More suspects than this are left to the store, which hands them out again.
