@@ -13,6 +13,8 @@ const MOST_JOINS: usize = 4;
 
 /// The function that gives the strings in a JSON array, as the column `value`.
 pub(super) const ELEMENTS: Sql = Sql { postgres: "elements", sqlite: "json_each" };
+/// The list `:ids` as the table `named`, with the column `value`.
+pub(super) const NAMED: Sql = Sql { postgres: "unnest(:ids) AS named (value)", sqlite: "json_each(:ids) AS named" };
 
 pub(super) const RETRYING: &str = "instances.retries > 0 AND (instances.status IN ('active', 'idle')) IS TRUE";
 

@@ -9,7 +9,7 @@ use super::{
     db::{Database, Mode, Sql, Transaction, column, decode, params},
     deletes, endings,
     enqueue::{self, Enqueued, Locked, Order},
-    filter::Selection,
+    filter::{NAMED, Selection},
     records,
 };
 use crate::{
@@ -24,7 +24,6 @@ const GIVEN_UP: Sql = Sql {
     sqlite: "SELECT instance_id, action, reason FROM errors
              WHERE instance_id IN (SELECT value FROM json_each(:ids)) AND gave_up = 1",
 };
-const NAMED: Sql = Sql { postgres: "unnest(:ids) AS named (value)", sqlite: "json_each(:ids) AS named" };
 
 /// One result per instance, and the signals to send once the transaction has committed.
 pub(super) type Done = (Vec<Result<Receipt>>, Vec<Signal>);

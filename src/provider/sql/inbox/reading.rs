@@ -6,6 +6,7 @@ use crate::{
     model::{ExportedPost, InstanceId, Json, Page, PageRequest, PostFilter, PostId, Posted, Result},
     provider::sql::{
         db::{Database, Mode, Params, Row, Sql, Transaction, decode, params},
+        filter::NAMED,
         post_rows,
     },
 };
@@ -18,7 +19,6 @@ const WHOLE: Sql = Sql {
     sqlite: "SELECT *, (SELECT message FROM inbox WHERE id = posts.id) AS message
              FROM posts WHERE id IN (SELECT value FROM json_each(:ids))",
 };
-const NAMED: Sql = Sql { postgres: "unnest(:ids) AS named (value)", sqlite: "json_each(:ids) AS named" };
 /// The messages that have not been routed, for each key of an instance.
 const BY_KEY: &str = "keys CROSS JOIN posts";
 const HAS_KEY: &str = "posts.instance_id IS NULL AND posts.key = keys.key AND posts.workflow = keys.workflow AND posts.site_key = keys.site_key";
