@@ -82,7 +82,7 @@ pub(super) async fn run(args: PostArgs, session: &Session) -> Result<ExitCode> {
             complain(format_args!("message {number} faulted its instance: {}: {}", it.code, it.message))
         }
         Awaited::Pending if wait.is_some() => {
-            complain(format_args!("message {number} is still waiting; `wfms inbox` says why"))
+            complain(format_args!("message {number} got no reply in time; `wfms inbox` says whether it still waits"))
         }
         Awaited::Pending => {
             route(session).await;

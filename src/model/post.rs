@@ -162,6 +162,6 @@ pub enum Awaited {
     Dead(super::Failure),
     /// Its step faulted the instance. It runs again when that is resumed.
     Faulted(super::Failure),
-    /// The time ran out. It is still in the inbox, unless an operator has discarded it.
+    /// The time ran out, or an outage outlasted its answer. It has been accepted, and may have been handled.
     Pending,
 }

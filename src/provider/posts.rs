@@ -9,8 +9,8 @@ use tokio::{
 
 use super::{inbox::Inbox, query::Query, store::Store};
 use crate::model::{
-    Awaited, Failure, Instance, Json, LockRequest, NewPost, Post, PostId, PostState, Result, Signal, Target, Topic,
-    Workflows, limits::check_name,
+    Awaited, Failure, Fate, Instance, Json, LockRequest, NewPost, Post, PostId, PostState, Result, Signal, Target,
+    Topic, Workflows, limits::check_name,
 };
 
 /// How long the list of workflows is trusted. A post that it refuses has it read again at once.
@@ -109,6 +109,7 @@ impl Posts {
 
     /// The post has been accepted, so an outage is waited out rather than reported.
     async fn answer(&self, id: PostId, mut signals: broadcast::Receiver<Signal>) -> Awaited {
+        let mut seen = Instant::now();
         loop {
             let settled = async {
                 loop {
@@ -122,7 +123,12 @@ impl Posts {
             };
             let _elapsed = tokio::time::timeout(LOOK_AGAIN, settled).await;
             let Ok(found) = self.inbox.posted(id).await else { continue };
+            // After so long without a look, it may as well have been handled and its answer dropped.
+            let may_have_expired = std::mem::replace(&mut seen, Instant::now()).elapsed() >= Fate::ANSWER_KEPT / 2;
             let Some(posted) = found else {
+                if may_have_expired {
+                    return Awaited::Pending;
+                }
                 return Awaited::Dead(Failure::new("discarded", "an operator discarded it"));
             };
             match (posted.state, posted.failure) {
