@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
 use serde_json::json;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, sqlite::SqliteConnectOptions};
 use wfms::model::Filter;
@@ -69,11 +68,12 @@ async fn a_kill_at_any_moment_leaves_a_store_that_migrates_whole(db: Database) {
     let mut kills = 0;
     loop {
         let migrating = wfms.spawn(&["migrate"]);
-        match tokio::time::timeout(Duration::from_millis(10).mul_f64(1.4_f64.powi(kills)), migrating.wait_exit()).await
-        {
-            Ok(status) => break assert!(status.success(), "{}", migrating.output()),
-            Err(_) => migrating.signal(Signal::SIGKILL),
+        let life = Duration::from_millis(10).mul_f64(1.4_f64.powi(kills));
+        if let Ok(status) = tokio::time::timeout(life, migrating.wait_exit()).await {
+            break assert!(status.success(), "{}", migrating.output());
         }
+        // Dropping it sends SIGKILL, unless it has ended in this very moment.
+        drop(migrating);
         kills += 1;
     }
     assert!(kills > 1, "it was killed {kills} times");
