@@ -4,8 +4,8 @@ use std::{borrow::Borrow, time::Duration};
 
 use crate::{
     model::{
-        Action, Awaited, Code, Command, Error, Explained, Filter, Instance, InstanceId, Operation, Page, PageRequest,
-        Post, PostId, Receipt, Request, Result, Span, Target,
+        Action, Actor, Awaited, Code, Command, Error, Explained, Filter, Instance, InstanceId, JournalEntry, Operation,
+        Page, PageRequest, Post, PostId, Receipt, Repair, Repaired, Request, Result, Span, Target,
     },
     provider::{Open, Providers, Registry},
     settings::Settings,
@@ -48,10 +48,11 @@ impl Client {
         Self { site: Some(site.to_owned()), ..self }
     }
 
-    /// Sets the name under which its commands appear in the history, in place of `application`.
+    /// Sets the name under which its acts are on record, in place of `application`.
     #[must_use]
     pub fn acting_as(self, actor: &str) -> Self {
-        Self { actor: actor.to_owned(), ..self }
+        let providers = self.providers.acting_as(Actor { name: actor.to_owned(), reason: None });
+        Self { actor: actor.to_owned(), providers, ..self }
     }
 
     /// The id of the instance of `workflow` that has `key`, or `not-found`.
@@ -122,6 +123,17 @@ impl Client {
             Receipt::Queued { command, .. } => Ok(command),
             other => Err(Error::new(Code::Internal, format!("the store answered a command with {other:?}"))),
         }
+    }
+
+    /// An instance's journal, oldest first, with inputs, states and what each entry changed.
+    pub async fn steps(&self, id: InstanceId, page: PageRequest) -> Result<Page<JournalEntry>> {
+        self.providers.query.steps(id, page, true, true).await
+    }
+
+    /// Patches, rewinds or moves an instance, between two of its steps. Only the `wfms` program runs jq.
+    pub async fn repair(&self, id: InstanceId, repair: Repair, reason: Option<&str>) -> Result<Repaired> {
+        let request = Request { reason: reason.map(str::to_owned), ..Request::repair(repair, &self.actor)? };
+        self.providers.repairs.apply(&request, &[id]).await?.remove(0)
     }
 
     /// Deletes an instance at once.

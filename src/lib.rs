@@ -59,7 +59,8 @@
 //! | --- | --- |
 //! | `postgres` | stores in PostgreSQL |
 //! | `sqlite` | stores in a SQLite file or in memory, and [`host::testing`] |
-//! | `cli` (the default) | both, and the command line, the daemon, the HTTP API and the dashboard |
+//! | `opentelemetry` | spans of steps that join the application's traces |
+//! | `cli` (the default) | all three, and the command line, the daemon, the HTTP API and the dashboard |
 //! | `conformance` | the test suite for a new kind of store |
 //!
 //! An application that only runs workflows sets `default-features = false`, and names its store.
@@ -89,6 +90,8 @@ pub mod provider;
 mod readable;
 pub mod settings;
 mod suggest;
+#[cfg(feature = "cli")]
+mod telemetry;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod tls;

@@ -5,13 +5,14 @@ use std::{collections::HashSet, time::Duration};
 use chrono::TimeDelta;
 use wfms::{
     model::*,
-    provider::{Control, Imported, Purge, RecordWrite, Scope, async_trait, protocol::*},
+    provider::{BulkStep, Control, Imported, Purge, RecordWrite, Rewritten, Scope, async_trait, protocol::*},
 };
 
 use crate::{
     data::{Data, Entry, Kept, Queued, between},
     file::JsonStore,
     filter::matches,
+    repairs,
 };
 
 #[async_trait]
@@ -28,11 +29,50 @@ impl Control for JsonStore {
             if let Scope::Bulk(step) = scope {
                 instances.retain(|id| data.instances.get(id).is_some_and(|entry| matches(data, entry, step.filter)));
             }
-            let results: Vec<_> = instances.into_iter().map(|id| operate(data, request, id, scope)).collect();
-            match scope {
-                Scope::Bulk(step) if !data.write_record(&(step.progress)(&results)?) => {
-                    Err(Error::new(Code::Busy, "somebody else has carried the action on"))
+            let (mut results, bulk) = (Vec::new(), if let Scope::Bulk(step) = scope { Some(step.id) } else { None });
+            for id in instances {
+                let result = operate(data, request, id, scope);
+                if result.is_ok()
+                    && !matches!((request.action, scope), (Operation::Command(_), _) | (_, Scope::StopOf(_)))
+                {
+                    data.record(&request.act(id, bulk));
                 }
+                results.push(result);
+            }
+            match scope {
+                Scope::Bulk(step) if !data.write_record(&(step.progress)(&results)?) => Err(overtaken()),
+                _ => Ok(results),
+            }
+        })
+        .await
+    }
+
+    async fn rewrite(
+        &self,
+        request: &Request,
+        drafts: &[(InstanceId, Result<Rewrite>)],
+        step: Option<BulkStep<'_, [(InstanceId, Rewritten)]>>,
+    ) -> Result<Vec<(InstanceId, Rewritten)>> {
+        self.transaction(|data| {
+            let mut results = Vec::new();
+            for (id, draft) in drafts {
+                let is_meant =
+                    |step: BulkStep<_>| data.instances.get(id).is_some_and(|it| matches(data, it, step.filter));
+                let result = match draft {
+                    _ if !step.is_none_or(is_meant) => Rewritten::Unmatched,
+                    Ok(rewrite) => repairs::rewrite(data, rewrite)?,
+                    Err(refusal) => Rewritten::Refused(refusal.clone()),
+                };
+                let act = request.act(*id, step.map(|step| step.id));
+                match &result {
+                    Rewritten::Done => data.record(&act),
+                    Rewritten::Refused(error) => data.record(&Act { refusal: Some(error.clone()), ..act }),
+                    Rewritten::Stale | Rewritten::Unmatched => {}
+                }
+                results.push((*id, result));
+            }
+            match step {
+                Some(step) if !data.write_record(&(step.progress)(&results)?) => Err(overtaken()),
                 _ => Ok(results),
             }
         })
@@ -138,6 +178,7 @@ impl Control for JsonStore {
         self.transaction(|data| {
             let (now, is_before) = (data.now, |time, limit: Option<Timestamp>| limit.is_some_and(|limit| time < limit));
             let history = data.history.extract_if(.., |entry| is_before(entry.ended_at, purge.history_before)).count();
+            data.acts.retain(|act| !is_before(act.at, purge.history_before));
             let those = |test: &dyn Fn(&Entry) -> bool| -> Vec<_> {
                 data.instances.values().filter(|entry| test(entry)).map(|entry| entry.instance.id).collect()
             };
@@ -174,6 +215,10 @@ impl Control for JsonStore {
     }
 }
 
+fn overtaken() -> Error {
+    Error::new(Code::Busy, "somebody else has carried the action on")
+}
+
 pub fn of_service<'a>(data: &'a Data, service: &'a Service) -> impl Iterator<Item = &'a Entry> {
     data.instances.values().filter(|entry| entry.instance.site == service.site && entry.instance.path == service.path)
 }
@@ -203,6 +248,7 @@ pub fn operate(data: &mut Data, request: &Request, instance: InstanceId, scope: 
             return data.end_command(instance, Outcome::Withdrawn).map(|()| Receipt::Withdrawn(command));
         }
         Operation::Delete => return data.delete(instance).map(|()| Receipt::Deleted),
+        Operation::Patch | Operation::Rewind | Operation::Move => return Err(request.not_a_command()),
     };
     request.admit(instance, entry.instance.status, existing.as_ref())?;
     data.end_command(instance, Outcome::Replaced)?;
@@ -219,6 +265,7 @@ pub fn operate(data: &mut Data, request: &Request, instance: InstanceId, scope: 
         queued_at: now,
         next_attempt_at: None,
         deferred: None,
+        traceparent: request.traceparent,
     };
     let entry = data.entry(instance)?;
     (entry.queued, entry.error) = (Some(Queued { command: command.clone(), claim: None }), None);
@@ -235,7 +282,7 @@ fn claim(data: &mut Data, request: &ClaimRequest) -> Result<Vec<Claim>> {
     let mut free: Vec<_> = commands.filter(|command| command.id > request.after && is_free(command)).collect();
     free.sort_by_key(|command| command.id);
     let mut claims = Vec::new();
-    for Command { id, instance, action, attempts, reason, .. } in free {
+    for Command { id, instance, action, attempts, reason, traceparent, .. } in free {
         if claims.len() == request.limit {
             break;
         }
@@ -246,6 +293,7 @@ fn claim(data: &mut Data, request: &ClaimRequest) -> Result<Vec<Claim>> {
             action,
             attempt: attempts + 1,
             reason,
+            traceparent,
             service: request.service.clone(),
             token,
         };

@@ -11,6 +11,8 @@ use wfms::{
     provider::{RecordWrite, protocol::*},
 };
 
+use crate::journal::Journal;
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct Data {
     #[serde(skip)]
@@ -27,6 +29,9 @@ pub struct Data {
     /// The parents that have ended, and whose children may not all have their commands.
     pub ended: BTreeSet<InstanceId>,
     pub history: Vec<HistoryEntry>,
+    pub acts: Vec<AuditEntry>,
+    /// The keys of deleted instances.
+    pub former_keys: BTreeMap<InstanceId, Vec<String>>,
     /// By kind and name.
     pub records: BTreeMap<String, BTreeMap<String, StoredRecord>>,
     pub last_command: CommandId,
@@ -38,6 +43,7 @@ pub struct Data {
 pub struct Entry {
     pub instance: Instance,
     pub progress: Progress,
+    pub journal: Journal,
     pub unstarted: bool,
     /// Whether it goes if its lock is released: a lock request created it, and nothing has been saved since.
     pub is_unsaved: bool,
@@ -205,6 +211,7 @@ impl Data {
             posts_at: None,
             instance,
             progress: Progress::default(),
+            journal: Journal::default(),
             unstarted,
             fence: Fence(0),
             saves: Vec::new(),
@@ -222,7 +229,7 @@ impl Data {
 
     pub fn add_posts(&mut self, posts: impl IntoIterator<Item = NewPost>) -> Result<Vec<PostId>> {
         let mut ids = Vec::new();
-        for NewPost { to, kind, message, message_id, at, expires_after, awaited, parent, dead } in posts {
+        for NewPost { to, kind, message, message_id, at, expires_after, awaited, parent, dead, traceparent } in posts {
             self.last_post.0 += 1;
             let (id, at, posted_at, ended_at) =
                 (self.last_post, at.resolve(self.now)?, self.now, dead.as_ref().map(|_| self.now));
@@ -243,6 +250,7 @@ impl Data {
                 instance_status,
                 parent,
                 awaited,
+                traceparent,
                 message,
             };
             self.inbox.insert(id, Kept { posted, ended_at });
@@ -289,6 +297,7 @@ impl Data {
         self.ended.insert(id);
         self.end_command(id, Outcome::Deleted)?;
         let entry = self.instances.remove(&id);
+        self.former_keys.extend(entry.as_ref().map(|entry| (id, entry.instance.keys.clone())));
         self.lost_locks.extend(entry.and_then(|entry| Some((entry.lock?.id, entry.fence))));
         Ok(())
     }
@@ -299,14 +308,25 @@ impl Data {
         let entry = self.entry(instance)?;
         let Some(Queued { command, .. }) = entry.queued.take() else { return Ok(()) };
         if entry.progress.canceling.take().is_some() {
-            entry.instance.abandon_cancel(ended_at);
+            let noted = entry.instance.abandon_cancel(ended_at);
+            entry.note(&noted, ended_at);
         }
         let Command { id, action, actor, reason, bulk, queued_at, .. } = command;
         self.history.push(HistoryEntry { id, instance, action, outcome, actor, reason, bulk, queued_at, ended_at });
         Ok(())
     }
 
+    pub fn record(&mut self, act: &Act) {
+        self.acts.push(AuditEntry::of(act, self.now, 0));
+    }
+
     pub fn write_record(&mut self, write: &RecordWrite) -> bool {
+        let written = self.change_record(write);
+        write.act.iter().filter(|_| written).for_each(|act| self.record(act));
+        written
+    }
+
+    fn change_record(&mut self, write: &RecordWrite) -> bool {
         let (now, records) = (self.now, self.records.entry(write.kind.to_owned()).or_default());
         let (version, created_at) = records.get(&write.name).map_or((0, now), |old| (old.version, old.created_at));
         if write.if_version.is_some_and(|expected| expected != version) {

@@ -72,8 +72,8 @@ impl Inbox for JsonStore {
         self.transaction(|data| Ok(data.inbox.get(&id).map(|kept| kept.posted.clone()))).await
     }
 
-    async fn mend(&self, mend: Mend, ids: &[PostId]) -> Result<Vec<Result<()>>> {
-        self.transaction(|data| Ok(ids.iter().map(|&id| mend_one(data, mend, id)).collect())).await
+    async fn mend(&self, mend: Mend, ids: &[PostId], by: &Actor) -> Result<Vec<Result<()>>> {
+        self.transaction(|data| Ok(ids.iter().map(|&id| mend_one(data, mend, id, by)).collect())).await
     }
 }
 
@@ -170,10 +170,11 @@ fn end_children(data: &mut Data) -> Result<Option<Duration>> {
     Ok(again)
 }
 
-fn mend_one(data: &mut Data, mend: Mend, id: PostId) -> Result<()> {
+fn mend_one(data: &mut Data, mend: Mend, id: PostId, by: &Actor) -> Result<()> {
     let (now, posted) = (data.now, data.inbox.get(&id).map(|kept| kept.posted.clone()));
     let holder = posted.as_ref().filter(|posted| posted.state.is_in_line()).and_then(|posted| posted.to.instance);
     mend.admit(id, posted.as_ref(), holder.is_some_and(|id| data.instances[&id].lock.is_some()))?;
+    posted.iter().for_each(|posted| data.record(&mend.act(posted, by)));
     if mend == Mend::Retry {
         data.inbox.entry(id).and_modify(|kept| {
             kept.route_anew();
@@ -185,6 +186,7 @@ fn mend_one(data: &mut Data, mend: Mend, id: PostId) -> Result<()> {
     data.add_posts(posted.as_ref().and_then(Posted::tell_parent_of_discard))?;
     let Some(holder) = holder else { return Ok(()) };
     let entry = data.entry(holder)?;
+    posted.iter().for_each(|posted| entry.note(&posted.discarded_by(by), now));
     entry.line.remove(&id);
     entry.pinned.take_if(|pinned| *pinned == id);
     entry.progress.retrying.forget_post(id);

@@ -13,7 +13,9 @@ mod data;
 mod file;
 mod filter;
 mod inbox;
+mod journal;
 mod query;
+mod repairs;
 mod store;
 
 use std::{process::ExitCode, sync::Arc};

@@ -1,10 +1,10 @@
 //! Reads.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, time::Instant};
 
 use wfms::{
     model::*,
-    provider::{Query, Record, Records, Which, Workload, async_trait},
+    provider::{Query, Record, Records, Which, Workload, async_trait, protocol::*},
 };
 
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
     file::JsonStore,
     filter::{is_retrying, matches, overdue_since, values},
     inbox::unhandled,
+    store::as_held,
 };
 
 /// A page of whole instances ends once it holds this much state.
@@ -125,6 +126,55 @@ impl Query for JsonStore {
         self.transaction(|data| {
             let entries = data.history.iter().filter(|entry| instance.is_none_or(|id| id == entry.instance)).cloned();
             Ok(newest_first(entries, page, HistoryEntry::cursor))
+        })
+        .await
+    }
+
+    async fn audit(&self, filter: &AuditFilter, page: PageRequest) -> Result<Page<AuditEntry>> {
+        self.transaction(|data| {
+            let acts = data.acts.iter().zip(0..).map(|(act, serial)| AuditEntry { serial, ..act.clone() });
+            let passing = data.history.iter().cloned().map(AuditEntry::from).chain(acts).filter_map(|entry| {
+                let keys_of = |id| data.instances.get(&id).map(|it| &it.instance.keys).or(data.former_keys.get(&id));
+                let keys = entry.instance.and_then(keys_of).cloned().unwrap_or_default();
+                let texts =
+                    [(&filter.actor, &entry.actor), (&filter.action, &entry.action), (&filter.outcome, &entry.outcome)];
+                let passes = texts.into_iter().all(|(wanted, own)| wanted.as_ref().is_none_or(|wanted| wanted == own))
+                    && filter.key.iter().all(|key| keys.contains(key))
+                    && filter.instance.is_none_or(|id| entry.instance == Some(id))
+                    && filter.bulk.is_none_or(|id| entry.bulk == Some(id))
+                    && filter.since.is_none_or(|since| entry.at >= since)
+                    && filter.until.is_none_or(|until| entry.at < until);
+                passes.then(|| AuditEntry { key: keys.into_iter().min(), ..entry })
+            });
+            Ok(newest_first(passing, page, AuditEntry::cursor))
+        })
+        .await
+    }
+
+    async fn journal(&self, id: InstanceId, page: PageRequest, with_data: bool) -> Result<Page<StoredEntry>> {
+        self.transaction(|data| {
+            let all = data.instances.get(&id).into_iter().flat_map(|entry| &entry.journal.entries);
+            let mut entries: Vec<_> = all.filter(|entry| Some(entry.cursor()) > page.after).cloned().collect();
+            for entry in entries.iter_mut().filter(|_| !with_data) {
+                (entry.input, entry.instance.state, entry.instance.result) = (None, None, None);
+            }
+            Ok(Page::cut(entries, page.limit, StoredEntry::cursor))
+        })
+        .await
+    }
+
+    async fn snapshots(&self, ids: &[InstanceId]) -> Result<Vec<Option<Snapshot>>> {
+        let asked = Instant::now();
+        self.transaction(|data| {
+            let snapshot = |entry: &Entry| Snapshot {
+                held: Held {
+                    instance: Instance { replies: Vec::new(), ..entry.instance.clone() },
+                    ..as_held(entry, Clock::new(data.now, asked))
+                },
+                is_locked: entry.lock.is_some(),
+                last_entry: entry.journal.entries.back().map(|last| (last.number, last.instance.state.is_some())),
+            };
+            Ok(ids.iter().map(|id| data.instances.get(id).map(snapshot)).collect())
         })
         .await
     }

@@ -107,7 +107,11 @@ impl Store for JsonStore {
         let asked = Instant::now();
         self.transaction(|data| {
             let clock = Clock::new(data.now, asked);
-            Ok(under(data, lock).and_then(|entry| held(entry, clock)))
+            let Some(mut held) = under(data, lock).and_then(|entry| held(entry, clock)) else { return Ok(None) };
+            if let Some(Trigger::Posted(post)) = &held.trigger {
+                held.message = data.inbox.get(&post.id).and_then(|kept| kept.posted.message.clone());
+            }
+            Ok(Some(held))
         })
         .await
     }
@@ -115,6 +119,15 @@ impl Store for JsonStore {
     async fn write(&self, save: &Save) -> Result<Option<Saved>> {
         let asked = Instant::now();
         self.transaction(|data| write(data, save, asked)).await
+    }
+
+    async fn note(&self, _instance: InstanceId, lock: LockId, new: &NewEntry) -> Result<()> {
+        self.transaction(|data| {
+            let now = data.now;
+            under(data, lock).into_iter().for_each(|entry| entry.note(new, now));
+            Ok(())
+        })
+        .await
     }
 
     async fn recent_saves(&self, instance: InstanceId, lock: LockId) -> Result<RecentSaves> {
@@ -137,9 +150,15 @@ fn under(data: &mut Data, lock: LockId) -> Option<&mut Entry> {
 }
 
 fn held(entry: &Entry, clock: Clock) -> Option<Held> {
-    let Lock { id, version, trigger, .. } = entry.lock.as_ref()?;
-    Some(Held {
-        lock: *id,
+    let Lock { version, trigger, taken_at, .. } = entry.lock.as_ref()?;
+    let step = StepInfo::since(entry.instance.updated_at.max(*taken_at));
+    Some(Held { trigger: trigger.clone(), version: *version, step, ..as_held(entry, clock) })
+}
+
+/// Under its lock, or else under a new id.
+pub fn as_held(entry: &Entry, clock: Clock) -> Held {
+    Held {
+        lock: entry.lock.as_ref().map_or_else(LockId::generate, |lock| lock.id),
         fence: entry.fence,
         created: entry.unstarted,
         instance: entry.summary(),
@@ -147,11 +166,12 @@ fn held(entry: &Entry, clock: Clock) -> Option<Held> {
         crashes: entry.crashes,
         waiting_posts: entry.line.len() as u64,
         message: None,
-        trigger: trigger.clone(),
-        version: *version,
+        trigger: None,
+        version: None,
         found: None,
+        step: StepInfo::since(clock.earliest()),
         clock,
-    })
+    }
 }
 
 fn release(data: &mut Data, which: impl Fn(&Lock) -> bool) -> Result<()> {
@@ -245,7 +265,7 @@ fn lock(data: &mut Data, request: &LockRequest, asked: Instant) -> Result<Attemp
     Ok(Attempt::Taken(Box::new(held)))
 }
 
-fn write(data: &mut Data, save: &Save, asked: Instant) -> Result<Option<Saved>> {
+pub fn write(data: &mut Data, save: &Save, asked: Instant) -> Result<Option<Saved>> {
     let (now, id) = (data.now, save.instance.id);
     if under(data, save.lock).is_none_or(|entry| entry.instance.id != id || entry.fence != save.fence) {
         return Ok(None);
@@ -273,6 +293,7 @@ fn write(data: &mut Data, save: &Save, asked: Instant) -> Result<Option<Saved>> 
     (entry.fence, entry.crashes, entry.is_unsaved) = (fence, 0, false);
     entry.saves.insert(0, save.id.0);
     entry.saves.truncate(RecentSaves::KEPT);
+    save.entry.iter().for_each(|new| entry.note(new, now));
     entry.plan_wake(save.posts_from());
     entry.wake_failure = save.progress.retrying.worst().map(|(_, failure)| failure.clone());
     entry.lock = entry.lock.take().filter(|_| save.keep_lock).map(|lock| Lock { trigger: None, ..lock });

@@ -1,6 +1,6 @@
 //! Who may call a route. The same list of roles guards the route and goes into the OpenAPI document.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     extract::{Request, State},
@@ -11,7 +11,10 @@ use axum::{
 use utoipa_axum::router::UtoipaMethodRouter;
 
 use super::{Shared, openapi, refusal::Refusal};
-use crate::model::{Code, Error, Result, Role, Token};
+use crate::{
+    model::{Code, Error, Result, Role, Token, TraceParent},
+    telemetry::{Span, SpanKind},
+};
 
 /// The kinds of route that need a token.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -38,7 +41,7 @@ impl Access {
         }
     }
 
-    /// Puts one route behind a token. Its handler finds the [`Token`] in the request's extensions.
+    /// Puts one route behind a token. Its handler finds the [`Token`] and [`Traced`] in the request's extensions.
     pub(super) fn guard(self, shared: &Shared, route: UtoipaMethodRouter<Shared>) -> UtoipaMethodRouter<Shared> {
         let (schemas, mut paths, handler) = route;
         let operation = openapi::describe_access(&mut paths, self.roles());
@@ -46,6 +49,10 @@ impl Access {
         (schemas, paths, handler.route_layer(middleware::from_fn_with_state(gate, pass)))
     }
 }
+
+/// The span that what a request starts carries on.
+#[derive(Clone, Copy)]
+pub(super) struct Traced(pub(super) Option<TraceParent>);
 
 struct Gate {
     access: Access,
@@ -70,13 +77,30 @@ impl Gate {
         }
         Ok(token)
     }
+
+    /// Only posts and operators' writes begin a trace. A header that cannot be read is ignored, as the standard asks.
+    fn span(&self, request: &Request) -> Option<Span> {
+        let parent = request.headers().get("traceparent").and_then(|value| value.to_str().ok()?.parse().ok());
+        let begins = matches!(self.access, Access::Send | Access::Operate) && !request.method().is_safe();
+        (parent.is_some() || begins)
+            .then(|| Span::start(|| self.operation.clone(), SpanKind::Server, parent, Duration::ZERO))
+    }
 }
 
 async fn pass(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
     let mut response = match gate.admit(request.headers()).await {
         Ok(token) => {
+            let span = gate.span(&request);
+            request.extensions_mut().insert(Traced(span.as_ref().and_then(Span::traceparent)));
             request.extensions_mut().insert(token);
-            next.run(request).await
+            let response = next.run(request).await;
+            if let Some(mut span) = span {
+                span.set("http.response.status_code", || i64::from(response.status().as_u16()));
+                if response.status().is_server_error() {
+                    span.fail(response.status().as_str());
+                }
+            }
+            response
         }
         Err(error) => Refusal::from(error).into_response(),
     };

@@ -17,7 +17,7 @@ use utoipa::{
 use super::limits::PAGE_ITEMS;
 use crate::{
     model::{
-        Error, Filter, PageRequest, Result,
+        Actor, Error, Filter, PageRequest, Result, Token,
         limits::{check_name, quoted},
     },
     provider::Providers,
@@ -92,6 +92,12 @@ impl Params {
         Ok(PageRequest { limit, after: self.take("cursor", str::parse)? })
     }
 
+    /// Who acts, and the `reason`, for a route that has no other parameters left.
+    pub(super) fn actor(mut self, token: &Token) -> Result<Actor> {
+        let reason = self.take("reason", |text| Ok(text.to_owned()))?;
+        self.finish().and_then(|()| Actor::new(&token.name, reason))
+    }
+
     /// For a list that has no other parameters.
     pub(super) fn only_page(mut self) -> Result<PageRequest> {
         let page = self.page()?;
@@ -125,6 +131,24 @@ impl<S: Send + Sync> FromRequestParts<S> for NoParams {
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
         Params::from_request_parts(parts, state).await?.finish().map(|()| Self)
+    }
+}
+
+/// Who acts, for a route whose only parameter is `reason`.
+pub(super) struct Acting(pub(super) Actor);
+
+impl<S: Send + Sync> FromRequestParts<S> for Acting {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let params = Params::from_request_parts(parts, state).await?;
+        params.actor(parts.extensions.get().expect("the route is behind a token")).map(Self)
+    }
+}
+
+impl IntoParams for Acting {
+    fn into_params(_: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
+        vec![query("reason", "Why, for the record.", text())]
     }
 }
 

@@ -5,10 +5,23 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use super::{
-    act::ActArgs, bulk::BulkCommand, examples::examples, filter::FilterArgs, import, inbox, list, paging::Amount, post,
-    result, schedule::ScheduleCommand, show, token::TokenCommand,
+    act::{ActArgs, MoveArgs, PatchArgs, RewindArgs},
+    audit,
+    bulk::BulkCommand,
+    examples::examples,
+    filter::FilterArgs,
+    import, inbox, list,
+    paging::Amount,
+    post, result,
+    schedule::ScheduleCommand,
+    session::Why,
+    show, steps,
+    token::TokenCommand,
 };
-use crate::{model::InstanceId, provider::Open};
+use crate::{
+    model::InstanceId,
+    provider::{Open, jq},
+};
 
 /// Stores, wakes and controls long-lived workflows
 #[derive(Parser)]
@@ -64,6 +77,9 @@ pub(super) enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
+    /// Run a patch's jq program for another wfms process
+    #[command(name = jq::SUBCOMMAND, hide = true, after_help = examples!("wfms jq"))]
+    Jq,
 }
 
 // The subcommands that work on an open store.
@@ -84,6 +100,9 @@ pub(super) enum StoreCommand {
     /// Show one instance and what it is waiting for
     #[command(after_help = examples!("wfms show 01941f29-7c00-7a3e-8d52-6b1f0c9e4a77 --state"))]
     Show(show::ShowArgs),
+    /// Show an instance's journal: each step and act, oldest first
+    #[command(after_help = examples!("wfms steps 01941f29-7c00-7a3e-8d52-6b1f0c9e4a77 --diff"))]
+    Steps(steps::StepsArgs),
     /// Hand the store a message, which its instance handles as soon as it can
     #[command(after_help = examples!(
         r#"wfms post order order:1042 '{"type": "pay"}' --id evt_81 --wait"#,
@@ -97,8 +116,13 @@ pub(super) enum StoreCommand {
     #[command(after_help = examples!("wfms result order order:1042 --wait"))]
     Result(result::ResultArgs),
     /// Post a message at the ticks of a cron expression
-    #[command(subcommand, after_help = examples!("wfms schedule create nightly --cron '0 3 * * *' --workflow report"))]
-    Schedule(ScheduleCommand),
+    #[command(arg_required_else_help = true, after_help = examples!("wfms schedule create nightly --cron '0 3 * * *' --workflow report"))]
+    Schedule {
+        #[command(subcommand)]
+        command: ScheduleCommand,
+        #[command(flatten)]
+        why: Why,
+    },
     /// Stop instances from running until they are resumed
     #[command(after_help = examples!(
         "wfms suspend 01941f29-7c00-7a3e-8d52-6b1f0c9e4a77 --reason 'fraud check' --wait",
@@ -123,6 +147,21 @@ pub(super) enum StoreCommand {
         #[command(flatten)]
         args: ActArgs,
     },
+    /// Change the state of instances, between two steps
+    #[command(after_help = examples!(
+        r#"wfms patch 01941f29-7c00-7a3e-8d52-6b1f0c9e4a77 --merge '{"total": 120}' --resume"#,
+        "wfms patch --fault bad-state --jq '.total |= tonumber' --dry-run",
+    ))]
+    Patch(PatchArgs),
+    /// Take instances back to an entry of their journals
+    #[command(after_help = examples!(
+        "wfms rewind 01941f29-7c00-7a3e-8d52-6b1f0c9e4a77 --to 12",
+        "wfms rewind --workflow order --updated-after 20m --before 20m --dry-run",
+    ))]
+    Rewind(RewindArgs),
+    /// Give instances another virtual path or workflow name
+    #[command(after_help = examples!("wfms move --site shop --path /orders --to-path /v2/orders"))]
+    Move(MoveArgs),
     /// Remove instances from the store, at once and for good
     #[command(after_help = examples!("wfms delete --status finished --updated-before 90d"))]
     Delete(ActArgs),
@@ -146,6 +185,9 @@ pub(super) enum StoreCommand {
         #[command(flatten)]
         amount: Amount,
     },
+    /// List who did what and why, latest first
+    #[command(after_help = examples!("wfms audit --key order:1042", "wfms audit --actor alice --action delete --since 7d"))]
+    Audit(audit::AuditArgs),
     /// Follow or stop the actions that were given a filter
     #[command(subcommand, after_help = examples!("wfms bulk list", "wfms bulk stop 3"))]
     Bulk(BulkCommand),
@@ -165,8 +207,13 @@ pub(super) enum StoreCommand {
     ))]
     Import(import::ImportArgs),
     /// Make, list or revoke the tokens of the HTTP API and the dashboard
-    #[command(subcommand, after_help = examples!("wfms token create alice --role operator", "wfms token revoke alice"))]
-    Token(TokenCommand),
+    #[command(arg_required_else_help = true, after_help = examples!("wfms token create alice --role operator", "wfms token revoke alice"))]
+    Token {
+        #[command(subcommand)]
+        command: TokenCommand,
+        #[command(flatten)]
+        why: Why,
+    },
 }
 
 impl StoreCommand {
@@ -174,7 +221,7 @@ impl StoreCommand {
     pub fn opens(&self) -> anyhow::Result<Open> {
         match self {
             Self::Import(args) => args.check().map(|()| Open::Create),
-            Self::Token(TokenCommand::Create { .. }) => Ok(Open::Create),
+            Self::Token { command: TokenCommand::Create { .. }, .. } => Ok(Open::Create),
             _ => Ok(Open::Existing),
         }
     }

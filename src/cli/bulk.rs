@@ -15,7 +15,7 @@ use super::{
         text::tally,
     },
     paging::{Amount, Listing},
-    session::Session,
+    session::{Session, Why},
 };
 use crate::model::{Bulk, BulkId, NewBulk};
 
@@ -40,6 +40,8 @@ pub(super) enum BulkCommand {
         /// Its number
         #[arg(value_name = "N")]
         id: BulkId,
+        #[command(flatten)]
+        why: Why,
     },
 }
 
@@ -49,7 +51,7 @@ pub(super) async fn run(command: BulkCommand, session: &Session) -> Result<ExitC
         BulkCommand::List(amount) => return list(amount, session).await,
         BulkCommand::Show { id, wait: true } => return super::act::follow(bulks.get(id).await?, true, session).await,
         BulkCommand::Show { id, .. } => bulks.get(id).await?,
-        BulkCommand::Stop { id } => bulks.stop(id).await?,
+        BulkCommand::Stop { id, why } => session.acting(why)?.bulks.stop(id).await?,
     };
     session.out.result(&bulk, || session.out.fields(fields(&bulk, session)))?;
     Ok(ExitCode::SUCCESS)
@@ -98,6 +100,7 @@ fn fields(bulk: &Bulk, session: &Session) -> Vec<(&'static str, Cell)> {
     vec![
         ("Number", bulk.id.into()),
         ("Action", format!("{}{}", request.action, if request.force { " --force" } else { "" }).into()),
+        ("With", Cell::optional(request.repair.as_ref().and_then(|repair| serde_json::to_string(repair).ok()))),
         ("Filter", as_flags(filter).into()),
         ("Limit", Cell::optional(*limit)),
         ("Rate", Cell::optional(*rate)),

@@ -16,7 +16,7 @@ use super::{
         text::tally,
     },
     paging::{Amount, Listing, PAGE},
-    session::Session,
+    session::{Session, Why},
 };
 use crate::{
     model::{self, Error, ExplainedPost, InstanceId, Page, PageRequest, PostFilter, PostId, Posted, limits},
@@ -78,6 +78,8 @@ struct Selection {
     /// Do not ask before discarding by a filter
     #[arg(long, short)]
     yes: bool,
+    #[command(flatten)]
+    why: Why,
 }
 
 #[derive(Clone, Copy)]
@@ -128,7 +130,8 @@ async fn list(filter: PostFilter, amount: Amount, session: &Session) -> Result<E
 }
 
 async fn mend(mend: Mend, selection: Selection, session: &Session) -> Result<ExitCode> {
-    let Selection { named, all, address: Address { workflow, key }, yes } = selection;
+    let Selection { named, all, address: Address { workflow, key }, yes, why } = selection;
+    let by = why.actor()?;
     let (mut numbers, mut filters) = (Vec::new(), Vec::new());
     for named in named {
         match named {
@@ -151,7 +154,7 @@ async fn mend(mend: Mend, selection: Selection, session: &Session) -> Result<Exi
     }
     let (inbox, mut done, mut refused) = (&session.providers.inbox, 0, 0);
     let mut act = async |numbers: &[PostId]| -> Result<()> {
-        for result in inbox.mend(mend, numbers).await? {
+        for result in inbox.mend(mend, numbers, &by).await? {
             *if result.inspect_err(|error| complain(error)).is_ok() { &mut done } else { &mut refused } += 1;
         }
         Ok(())

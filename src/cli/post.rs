@@ -71,7 +71,17 @@ pub(super) async fn run(args: PostArgs, session: &Session) -> Result<ExitCode> {
         _ => return Err(Error::invalid("give WORKFLOW KEY JSON, or - to read JSON Lines").into()),
     };
     let wait = wait.then(|| timeout.unwrap_or(Span(NO_LIMIT)));
-    let post = Post { start, id, at, expires_after, site, path, wait, ..Post::to_key(&workflow, key, message) };
+    let post = Post {
+        start,
+        id,
+        at,
+        expires_after,
+        site,
+        path,
+        wait,
+        traceparent: session.traceparent,
+        ..Post::to_key(&workflow, key, message)
+    };
     let (number, awaited) = session.providers.posts.call(&post).await?;
     let (out, is_done) = (&session.out, wait.is_none() || matches!(awaited, Awaited::Reply(_)));
     match awaited {
@@ -120,7 +130,7 @@ async fn from_lines(session: &Session) -> Result<ExitCode> {
             Ok(post) => {
                 batch.bytes += line.bytes.len();
                 batch.lines.push(line.number);
-                batch.posts.push(post);
+                batch.posts.push(Post { traceparent: post.traceparent.or(session.traceparent), ..post });
             }
             Err(error) => batch.refuse(line.number, &error),
         }

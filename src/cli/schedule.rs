@@ -15,7 +15,7 @@ use super::{
     },
     paging::Listing,
     post::parse_message,
-    session::Session,
+    session::{Session, Why},
 };
 use crate::model::{Json, Missed, Page, Schedule, ScheduleInfo, VirtualPath, When};
 
@@ -98,8 +98,8 @@ pub(super) struct CreateArgs {
     replace: bool,
 }
 
-pub(super) async fn run(command: ScheduleCommand, session: &Session) -> Result<ExitCode> {
-    let (schedules, out) = (&session.providers.schedules, &session.out);
+pub(super) async fn run(command: ScheduleCommand, why: Why, session: &Session) -> Result<ExitCode> {
+    let (schedules, out) = (&session.acting(why)?.schedules, &session.out);
     let tell = |value, message: String| {
         out.result(&value, || {
             note(message);

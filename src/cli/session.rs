@@ -1,8 +1,12 @@
 //! What a subcommand works with: an open store, its time and the output.
 
+use std::env;
+
+use clap::Args;
+
 use super::output::{Cell, Output, text};
 use crate::{
-    model::{Result, Timestamp},
+    model::{Actor, Result, Timestamp, TraceParent},
     provider::Providers,
 };
 
@@ -11,11 +15,37 @@ pub(super) struct Session {
     pub out: Output,
     /// The store's time when the command began. Ages are counted from it (F12).
     pub now: Timestamp,
+    /// The span that posts and commands carry on, from the variable that tracing tools set for a program that they run.
+    pub traceparent: Option<TraceParent>,
+}
+
+#[derive(Args)]
+pub(super) struct Why {
+    /// Why, for the record that `wfms audit` shows
+    #[arg(long, global = true, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+impl Why {
+    /// Who the record says asked: the person, even behind `sudo`.
+    pub fn actor(self) -> Result<Actor> {
+        let behind_sudo = env::var("SUDO_USER").ok().filter(|name| !name.is_empty());
+        Actor::new(
+            &behind_sudo.or_else(|| whoami::username().ok()).unwrap_or_else(|| "unknown".to_owned()),
+            self.reason,
+        )
+    }
 }
 
 impl Session {
     pub async fn new(providers: Providers, out: Output) -> Result<Self> {
-        Ok(Self { now: providers.query.now().await?, providers, out })
+        let traceparent = env::var("TRACEPARENT").ok().and_then(|text| text.parse().ok());
+        Ok(Self { now: providers.query.now().await?, providers, out, traceparent })
+    }
+
+    /// The store, with the user and the reason on record for what is done.
+    pub fn acting(&self, why: Why) -> Result<Providers> {
+        Ok(self.providers.clone().acting_as(why.actor()?))
     }
 
     /// A time for a table: relative on a terminal, exact elsewhere.

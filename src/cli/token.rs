@@ -13,7 +13,7 @@ use super::{
         note,
     },
     paging::Listing,
-    session::Session,
+    session::{Session, Why},
 };
 use crate::{
     api::tokens,
@@ -42,8 +42,8 @@ pub(super) enum TokenCommand {
     },
 }
 
-pub(super) async fn run(command: TokenCommand, session: &Session) -> Result<ExitCode> {
-    let Session { providers, out, .. } = session;
+pub(super) async fn run(command: TokenCommand, why: Why, session: &Session) -> Result<ExitCode> {
+    let (providers, out) = (&session.acting(why)?, &session.out);
     match command {
         TokenCommand::Create { name, role } => {
             let token = tokens::create(providers, &name, role).await?;

@@ -7,7 +7,10 @@ use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
 use super::{answer::Answer, sites::SiteClient};
-use crate::model::{Claim, CommandId, InstanceId, Service};
+use crate::{
+    model::{Claim, CommandId, InstanceId, Service, TraceParent},
+    telemetry::{Span, SpanKind},
+};
 
 /// The rest of a longer reply is not read (F10).
 const REPLY_BYTES: usize = 64 << 10;
@@ -46,11 +49,17 @@ impl Endpoint {
     pub async fn deliver(&self, claim: &Claim) -> Answer {
         let (command, reason) = (Some(claim.command), claim.reason.as_deref());
         let prompt = Prompt { command, attempt: claim.attempt, reason, service: &self.service };
-        self.post(claim.instance, claim.action.into(), &prompt).await
+        let name = || format!("deliver {}", claim.action);
+        let mut span =
+            claim.traceparent.map(|parent| Span::start(name, SpanKind::Client, Some(parent), Duration::ZERO));
+        let answer =
+            self.post(claim.instance, claim.action.into(), &prompt, span.as_ref().and_then(Span::traceparent)).await;
+        span.iter_mut().filter(|_| !answer.is_success()).for_each(|span| span.fail(&answer.failure.code));
+        answer
     }
 
     pub async fn run(&self, instance: InstanceId, attempt: u32) -> Answer {
-        self.post(instance, "run", &Prompt { command: None, attempt, reason: None, service: &self.service }).await
+        self.post(instance, "run", &Prompt { command: None, attempt, reason: None, service: &self.service }, None).await
     }
 
     pub async fn probe(&self) -> Answer {
@@ -61,9 +70,16 @@ impl Endpoint {
         &self.place
     }
 
-    async fn post(&self, instance: InstanceId, action: &str, prompt: &Prompt<'_>) -> Answer {
+    async fn post(
+        &self,
+        instance: InstanceId,
+        action: &str,
+        prompt: &Prompt<'_>,
+        trace: Option<TraceParent>,
+    ) -> Answer {
         let url = format!("{}/{instance}/{action}", self.url);
-        self.call(self.site.timeout, |client| client.post(&url).json(prompt)).await
+        let traced = |request: RequestBuilder, parent: &TraceParent| request.header("traceparent", parent.to_string());
+        self.call(self.site.timeout, |client| trace.iter().fold(client.post(&url).json(prompt), traced)).await
     }
 
     async fn call(&self, limit: Duration, request: impl Fn(&Client) -> RequestBuilder) -> Answer {

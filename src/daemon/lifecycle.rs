@@ -15,7 +15,7 @@ use crate::{
     outage::{Complaints, STORE_BACKOFF},
     provider::{Open, Providers, Registry},
     settings::{Overrides, Settings, StoreSettings},
-    web,
+    telemetry, web,
 };
 
 /// Runs the daemon until SIGTERM or SIGINT, then drains it. SIGHUP reads the settings again, with the same `overrides`.
@@ -23,6 +23,7 @@ use crate::{
 /// It starts the log and speaks to systemd. A store that is unreachable is waited for; one that refuses is an error.
 pub async fn serve(overrides: Overrides, settings: Settings, registry: Registry) -> Result<()> {
     logging::init(&settings.log);
+    telemetry::start();
     let mut signals = Signals::listen()?;
     let (sites, metrics) = (Sites::new(&settings.sites, settings.dispatch.request_timeout)?, Metrics::new());
     let routes = watch::Sender::new(Push { sites, metrics: metrics.clone() });
@@ -49,7 +50,7 @@ pub async fn serve(overrides: Overrides, settings: Settings, registry: Registry)
 
     systemd::stopping();
     daemon.drain_unless(signals.stop()).await;
-    close(&store).await;
+    tokio::join!(close(&store), telemetry::stop());
     info!("daemon stopped");
     crash.map_or(Ok(()), Err)
 }

@@ -1,22 +1,15 @@
 //! Gets an instance's lock, decides what it is for, and carries out whatever needs no workflow code.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::sync::broadcast::{self, error::RecvError};
-
-use super::{commit::save_twice, holder::Holder, wait_policy::WaitPolicy};
+use super::{commit::save_twice, holder::Holder};
 use crate::{
     model::{
-        Attempt, Busy, Code, Decision, Error, Found, Held, InstanceId, Json, LockRequest, Purpose, Result, Signal,
-        Topic, Trigger, Waiting, limits::quoted,
+        Attempt, Busy, Code, Decision, Error, Found, Held, JournalLimits, Json, LockRequest, Purpose, Result, StepInfo,
+        Trigger, limits::quoted,
     },
-    provider::{Providers, Store},
+    provider::{Providers, Store, WaitPolicy, wait_for_lock},
 };
-
-/// While a lock is kept for another waiter, no place can be marked, so no release would be announced.
-const WHILE_KEPT: Duration = Duration::from_millis(20);
-/// Added to a waiter's interval, so that its place is still kept when its next attempt arrives.
-const ARRIVAL: Duration = Duration::from_millis(250);
 
 const SKIPS_AT_ONCE: i64 = 256;
 
@@ -29,6 +22,8 @@ pub(crate) struct Taker<'a> {
     pub(crate) starts: bool,
     /// Whether it handles posted messages. One that has not said so is never given one.
     pub(crate) takes_posts: bool,
+    /// What the journal keeps, unless the workflow says otherwise.
+    pub(crate) journal: JournalLimits,
     /// The newest state that it can read of a workflow, if it has that workflow.
     pub(crate) version_of: &'a (dyn Fn(&str) -> Option<u32> + Sync),
 }
@@ -59,7 +54,7 @@ pub(crate) async fn begin(
     let (store, purpose) = (&*providers.store, &request.purpose);
     let mut held = match lock(store, request, wait_policy.for_purpose(purpose), taker.holder).await? {
         Attempt::Taken(held) => held,
-        Attempt::Busy(busy) if is_needless(purpose, &busy) => return Ok(Begun::Nothing),
+        Attempt::Busy(busy) if busy.is_needless_for(purpose) => return Ok(Begun::Nothing),
         Attempt::Busy(busy) => return Ok(Begun::Busy(busy)),
     };
     match held.trigger.clone() {
@@ -81,6 +76,8 @@ pub(crate) async fn begin_next(
     purpose: &Purpose,
     taker: &Taker<'_>,
 ) -> Result<Begun> {
+    held.step = StepInfo::since(held.clock.earliest());
+    held.step.limits = taker.journal;
     let mut decision = decide(store, &mut held, purpose, taker).await;
     while let Decision::Skip(save) = decision {
         let saved = save_twice(store, &save).await?;
@@ -94,13 +91,18 @@ pub(crate) async fn begin_next(
     }
     let answer = match decision {
         Decision::Step(trigger) => match record(store, &mut held, &trigger, taker.holder).await? {
-            true => return Ok(Begun::Step(held, trigger)),
+            true => {
+                // A timer may have come before the message that was found.
+                held.message.take_if(|_| !matches!(trigger, Trigger::Posted(_)));
+                return Ok(Begun::Step(held, trigger));
+            }
             false => Ok(Begun::Nothing),
         },
         Decision::Apply(command) => {
             return save_twice(store, &held.prepare_command(&command)).await.map(|_| Begun::Nothing);
         }
         Decision::Fault(failure) => {
+            held.message = None;
             save_twice(store, &held.prepare_fault(&failure)).await?;
             let message = format!("instance {} is faulted: {}", held.instance.id, failure.message);
             return if *purpose == Purpose::Run {
@@ -162,10 +164,6 @@ async fn record(store: &dyn Store, held: &mut Held, trigger: &Trigger, holder: H
     Ok(true)
 }
 
-fn is_needless(purpose: &Purpose, busy: &Busy) -> bool {
-    *purpose == Purpose::Control && !busy.has_command
-}
-
 async fn lock(store: &dyn Store, request: &LockRequest, wait_policy: WaitPolicy, holder: Holder) -> Result<Attempt> {
     // A local host lines up behind its own locks, so it must not ask itself to let go.
     if holder == Holder::Local && request.purpose != Purpose::Control {
@@ -177,42 +175,4 @@ async fn lock(store: &dyn Store, request: &LockRequest, wait_policy: WaitPolicy,
     }
     // Boxed, since the future is large and most locks are free.
     Box::pin(wait_for_lock(store, request.clone(), wait_policy)).await
-}
-
-async fn wait_for_lock(store: &dyn Store, mut request: LockRequest, wait_policy: WaitPolicy) -> Result<Attempt> {
-    let started = Instant::now();
-    let (mut attempt, mut releases) = (0, None);
-    loop {
-        let waited = started.elapsed();
-        let pause = wait_policy.pause(attempt, waited);
-        request.waiting = pause.map(|pause| Waiting::new(&request.purpose, waited, pause + ARRIVAL));
-        let busy = match store.lock(&request).await? {
-            Attempt::Busy(busy) => busy,
-            taken => return Ok(taken),
-        };
-        let Some(pause) = pause.filter(|_| !is_needless(&request.purpose, &busy)) else {
-            return Ok(Attempt::Busy(busy));
-        };
-        match &mut releases {
-            // Most locks are free, so only a waiter subscribes. It asks again at once, for a release it has missed.
-            None => releases = Some(store.signals(Topic::Locks)),
-            Some(releases) => {
-                let free_in = if busy.owner.is_none() { busy.free_in.min(WHILE_KEPT) } else { busy.free_in };
-                let _elapsed = tokio::time::timeout(pause.min(free_in), released(releases, busy.instance)).await;
-                attempt += 1;
-            }
-        }
-    }
-}
-
-/// Waits for a sign that `instance` may be free.
-async fn released(signals: &mut broadcast::Receiver<Signal>, instance: InstanceId) {
-    loop {
-        match signals.recv().await {
-            Ok(Signal::Released(released)) if released == instance => return,
-            Ok(Signal::Missed) | Err(RecvError::Lagged(_)) => return,
-            Ok(_) => {}
-            Err(RecvError::Closed) => std::future::pending().await,
-        }
-    }
 }

@@ -6,7 +6,7 @@ use backon::{ExponentialBuilder, Retryable};
 
 use super::holder::{Committer, Holder};
 use crate::{
-    model::{Code, Error, Failure, Held, Result, Save, Saved, Status, StepOutcome, Trigger},
+    model::{Code, Ended, Error, Failure, Held, NewEntry, Result, Save, Saved, Status, StepOutcome, Trigger},
     provider::{Providers, Store},
 };
 
@@ -46,9 +46,14 @@ pub(crate) async fn commit(
     keep: Keep<'_>,
 ) -> Result<Committed> {
     let store = &*providers.store;
+    let unsaved = match &outcome {
+        Ok(StepOutcome::Reject(failure)) => Some(held.failed_entry(Ended::Reject, failure)),
+        Ok(StepOutcome::Retry(failure, _)) => Some(held.failed_entry(Ended::Retry, failure)),
+        _ => None,
+    };
     let written = match prepare(providers, held, outcome).await {
         Ok(Some(save)) => write(store, held, save, by, keep).await,
-        Ok(None) => leave_unchanged(store, held, keep).await,
+        Ok(None) => Box::pin(leave_unchanged(store, held, unsaved, keep)).await,
         Err(refusal) => Err(refusal),
     };
     match written {
@@ -56,6 +61,10 @@ pub(crate) async fn commit(
             let (fault, by) =
                 (held.prepare_fault(&Failure::from(refusal.clone())), Committer { id: by.id.other(), ..by });
             Ok(Committed { refusal: Some(refusal), ..Box::pin(write(store, held, fault, by, &|_| false)).await? })
+        }
+        Err(refusal) if refusal.is_refusal() => {
+            Box::pin(note(store, held, &held.failed_entry(Ended::Reject, &refusal.clone().into()))).await;
+            Err(refusal)
         }
         written => written,
     }
@@ -68,9 +77,11 @@ async fn prepare(providers: &Providers, held: &Held, outcome: Result<StepOutcome
     {
         posts = Box::pin(providers.posts.address(&changes.posts, Some(&held.instance))).await?;
     }
-    // A parent hears what its child posted before it hears of the child's end.
     Ok(held.conclude(outcome)?.map(|mut save| {
+        save.entry.iter_mut().for_each(|entry| entry.list_posts(&posts));
+        // A parent hears what its child posted before it hears of the child's end.
         save.posts.splice(..0, posts);
+        save.posts.iter_mut().for_each(|post| post.traceparent = post.traceparent.or(held.trace()));
         save
     }))
 }
@@ -89,15 +100,30 @@ async fn write(store: &dyn Store, held: &mut Held, mut save: Save, by: Committer
     Ok(Committed { kept, wanted: kept && saved.wanted, refusal: None })
 }
 
-async fn leave_unchanged(store: &dyn Store, held: &mut Held, keep: Keep<'_>) -> Result<Committed> {
+async fn leave_unchanged(
+    store: &dyn Store,
+    held: &mut Held,
+    entry: Option<NewEntry>,
+    keep: Keep<'_>,
+) -> Result<Committed> {
+    if let Some(entry) = entry {
+        note(store, held, &entry).await;
+    }
     let due = held.due_at().is_some_and(|due| due <= held.clock.latest());
     let kept = keep(After { status: held.instance.status, due, saved: false });
-    held.trigger = None;
+    (held.trigger, held.message) = (None, None);
     // If this fails, the next renewals leave the lock out, and the store frees it.
     if !kept && let Err(error) = store.release(held.lock).await {
         tracing::debug!(instance = %held.instance.id, %error, "a lock was not released");
     }
     Ok(Committed { kept, ..Committed::default() })
+}
+
+/// For a step that changed nothing. Its sender is owed the step's own answer, whatever becomes of the entry.
+async fn note(store: &dyn Store, held: &Held, entry: &NewEntry) {
+    if let Err(error) = store.note(held.instance.id, held.lock, entry).await {
+        tracing::warn!(instance = %held.instance.id, %error, "a step that saved nothing is missing from the journal");
+    }
 }
 
 /// Repeats once at once if the answer is lost: a connection that broke is usually replaced in no time.

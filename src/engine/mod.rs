@@ -5,11 +5,9 @@
 mod begin;
 mod commit;
 mod holder;
-mod wait_policy;
 
 pub(crate) use self::{
     begin::{Begun, Taker, begin, begin_next},
     commit::{After, Committed, commit, outage_backoff},
     holder::{Committer, Holder},
-    wait_policy::WaitPolicy,
 };

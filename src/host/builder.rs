@@ -125,8 +125,9 @@ impl Builder {
             serves: Some(serves.clone()),
         };
         let lease = Arc::new(once_reachable(|| Lease::register(providers.store.clone(), owner.clone())).await?);
+        let declaring = providers.clone().acting_as(owner.actor()).schedules;
         for schedule in schedules.into_iter().map(|schedule| serves.declare(schedule)) {
-            once_reachable(|| providers.schedules.replace(schedule.clone())).await?;
+            once_reachable(|| declaring.replace(schedule.clone())).await?;
         }
 
         let (stopped, work) = (CancellationToken::new(), TaskTracker::new());
@@ -137,6 +138,7 @@ impl Builder {
         let host = Host::new(Runtime {
             room: Room::new(settings.host.max_steps),
             settings: settings.host,
+            journal: settings.journal,
             shutdown_timeout: settings.shutdown.timeout,
             service,
             definitions,

@@ -10,7 +10,9 @@ use super::{
     handle::Host,
     runtime::Runtime,
 };
-use crate::model::{Changes, Held, Instance, InstanceId, Json, Post, Property, Status, Timestamp, Trigger, When};
+use crate::model::{
+    Changes, Held, Instance, InstanceId, Json, Post, Property, Status, Timestamp, TraceParent, Trigger, When,
+};
 
 /// A step's view of its instance. What it changes here is saved together with the state, or not at all.
 pub struct Context {
@@ -53,6 +55,11 @@ impl Context {
     /// How many times in a row this timer, the unfinished work, this posted message or this cancel has been tried in vain.
     pub fn retries(&self) -> u32 {
         self.held.retries()
+    }
+
+    /// The W3C `traceparent` under which the step runs, for its calls to other services.
+    pub fn traceparent(&self) -> Option<TraceParent> {
+        self.held.trace()
     }
 
     /// A clone of the value of this type that was given to [`Builder::provide`](super::Builder::provide).

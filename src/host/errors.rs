@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::problem::Problem;
+use super::{places, problem::Problem};
 use crate::model::{Code, Error, Failure, RetryPolicy, StepOutcome};
 
 /// How a step ends. Unless it is `Ok`, every change to the state and the [`Context`](super::Context) is dropped.
@@ -38,20 +38,23 @@ impl StepError {
     /// message becomes a dead letter.
     ///
     /// A timer or unfinished work has nobody to tell, so there it is a fault.
+    #[track_caller]
     pub fn reject(code: &str, message: impl Display) -> Self {
-        Self::Reject(Failure::new(code, &message.to_string()))
+        Self::Reject(places::note(Failure::new(code, &message.to_string())))
     }
 
     /// Says that the step may work later. A timer, unfinished work or a posted message is tried again after 1 s,
     /// doubling up to 60 s. A sent message is not kept: its sender gets [`SendError::Retry`]. A cancel gets its command's further attempts, with no
     /// other step in between, and faults the instance when they are used up.
+    #[track_caller]
     pub fn retry(code: &str, message: impl Display) -> Self {
-        Self::Retry(Failure::new(code, &message.to_string()))
+        Self::Retry(places::note(Failure::new(code, &message.to_string())))
     }
 
     /// Stops the instance, with its last saved state, until an operator resumes, cancels or terminates it.
+    #[track_caller]
     pub fn fault(code: &str, message: impl Display) -> Self {
-        Self::Fault(Failure::new(code, &message.to_string()))
+        Self::Fault(places::note(Failure::new(code, &message.to_string())))
     }
 
     /// Has a retry wait this long, in place of the doubling backoff. A cancel keeps to its command's schedule.
@@ -95,6 +98,7 @@ impl From<StepError> for StepOutcome {
 }
 
 impl<E: std::error::Error> From<E> for StepError {
+    #[track_caller]
     fn from(error: E) -> Self {
         let mut message = error.to_string();
         for cause in std::iter::successors(error.source(), |cause| cause.source()) {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::errors::SendError;
-use crate::model::{Error, Instance, InstanceId, Json, Purpose, Result, Target};
+use crate::model::{Error, Instance, InstanceId, Json, Purpose, Result, Target, TraceParent};
 
 /// The most requests that wait for one instance in one host.
 const CAPACITY: usize = 10_000;
@@ -28,6 +28,8 @@ pub(super) struct Envelope {
     /// The name and version of the workflow that a message is for.
     pub(super) workflow: Option<(&'static str, u32)>,
     pub(super) message: Option<Json>,
+    /// The span that sent the message.
+    pub(super) traceparent: Option<TraceParent>,
     pub(super) create: bool,
     /// Whether a running step sent it and waits for the answer.
     pub(super) nested: bool,
@@ -44,6 +46,7 @@ impl Envelope {
             purpose,
             workflow: None,
             message: None,
+            traceparent: None,
             create: false,
             nested: false,
             posted: Instant::now(),

@@ -14,6 +14,7 @@ mod handle;
 mod intake;
 mod lease;
 mod mailbox;
+mod places;
 mod posting;
 pub(crate) mod problem;
 mod pull;

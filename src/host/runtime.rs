@@ -12,7 +12,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{errors::Step, lease::Lease, mailbox::Mailboxes, room::Room};
 use crate::{
-    model::{Changes, Error, Held, Json, Result, Service},
+    model::{Changes, Error, Held, JournalLimits, Result, Service},
     provider::Providers,
     settings::HostSettings,
 };
@@ -27,19 +27,19 @@ const LEAVING: Duration = Duration::from_secs(1);
 pub(super) struct Definition {
     pub(super) name: &'static str,
     pub(super) version: u32,
+    pub(super) journal_data: bool,
     pub(super) step: fn(Activation) -> BoxFuture<'static, Step<Changes>>,
 }
 
-/// All that one step runs on. Its trigger is that of `held`.
+/// All that one step runs on. Its trigger and its message are those of `held`.
 pub(super) struct Activation {
     pub(super) runtime: Arc<Runtime>,
     pub(super) held: Arc<Held>,
-    /// What was sent or posted, if the trigger is a message.
-    pub(super) message: Option<Json>,
 }
 
 pub(super) struct Runtime {
     pub(super) settings: HostSettings,
+    pub(super) journal: JournalLimits,
     pub(super) shutdown_timeout: Duration,
     pub(super) service: Service,
     pub(super) definitions: HashMap<&'static str, Definition>,

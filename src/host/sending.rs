@@ -1,7 +1,7 @@
 //! Sends messages to instances, and waits for their replies.
 
 use super::{errors::SendError, finite, handle::Host, mailbox::Envelope, workflow::Workflow};
-use crate::model::{Code, Error, InstanceId, Json, Purpose, Target};
+use crate::model::{Code, Error, InstanceId, Json, Purpose, Target, TraceParent};
 
 /// Which instance a message is for. A string converts to a key, and an [`InstanceId`] to an id.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -93,6 +93,7 @@ impl Host {
         let envelope = Envelope {
             workflow: Some((W::NAME, W::VERSION)),
             message: Some(finite::to_json(&message).map_err(|error| Error::invalid(format!("the message {error}")))?),
+            traceparent: TraceParent::current(),
             create,
             nested: self.is_within_step(),
             ..Envelope::new(to.among::<W>(), Purpose::Message { id })

@@ -7,16 +7,18 @@ use tokio::{
     sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard},
     time::timeout,
 };
+use tracing::{Instrument, Span, field::Empty};
 
 use super::{
     errors::{SendError, Step, StepError},
     lease::LockHandle,
     mailbox::{Answer, Envelope, Mailbox},
+    places,
     runtime::{Activation, LOCAL_WAIT, Runtime},
 };
 use crate::{
     engine::{After, Committed, Committer, Holder, commit},
-    model::{Changes, Clock, Code, Error, Held, Purpose, Result, SaveId, StepOutcome, Trigger},
+    model::{Changes, Clock, Code, Error, Held, Purpose, Result, SaveId, StepOutcome, TraceParent, Trigger},
 };
 
 /// A lock that this host holds, with the instance as last saved.
@@ -42,16 +44,9 @@ impl HeldLock {
         let ended = match self.enter(envelope).await {
             Err(error) => Err(error),
             Ok(_beside_others) => {
-                let step = self.runtime.definitions[self.held.instance.workflow.as_str()].step;
-                let (runtime, held, message) =
-                    (self.runtime.clone(), self.held.clone(), envelope.message.take().or(self.held.message.clone()));
-                let end = tokio::select! {
-                    biased;
-                    end = AssertUnwindSafe(step(Activation { runtime, held, message })).catch_unwind() => Some(end),
-                    () = self.handle.lost() => None,
-                };
-                match end.map(|end| end.unwrap_or_else(|panic| Err(panicked(&*panic)))) {
-                    Some(end) => self.conclude(trigger, end, envelope, mailbox).await,
+                let span = self.prepare(trigger, envelope);
+                match self.run().instrument(span.clone()).await {
+                    Some(end) => self.conclude(trigger, end, envelope, mailbox).instrument(span).await,
                     None => Err(self.lock_lost()),
                 }
             }
@@ -64,6 +59,44 @@ impl HeldLock {
         };
         envelope.answer(answer);
         kept
+    }
+
+    /// Adds to `held` what only the host knows of the step, and makes its span.
+    fn prepare(&mut self, trigger: &Trigger, envelope: &mut Envelope) -> Span {
+        let held = Arc::make_mut(&mut self.held);
+        let journal_data = self.runtime.definitions[held.instance.workflow.as_str()].journal_data;
+        (held.step.limits, held.step.knows_workflow) = (self.runtime.journal.with_data(journal_data), true);
+        if matches!(trigger, Trigger::Message(_)) {
+            (held.message, held.step.span) = (envelope.message.take(), envelope.traceparent);
+        }
+        let span = tracing::info_span!(
+            parent: None, "step", otel.name = held.span_name(), otel.kind = "consumer", otel.status_description = Empty,
+            wfms.workflow = held.instance.workflow, wfms.instance = %held.instance.id,
+        );
+        held.trace().into_iter().for_each(|parent| parent.adopt(&span));
+        held.step.span = TraceParent::of(&span).or(held.step.span);
+        span
+    }
+
+    /// `None` if the lock is lost meanwhile.
+    async fn run(&mut self) -> Option<Step<Changes>> {
+        let step = self.runtime.definitions[self.held.instance.workflow.as_str()].step;
+        let step = AssertUnwindSafe(step(Activation { runtime: self.runtime.clone(), held: self.held.clone() }));
+        let located = step.catch_unwind().map(|end| match end {
+            Ok(Ok(changes)) => (Ok(changes), None),
+            Ok(Err(error)) => (Err(error.clone()), places::of(Some(error.failure()))),
+            Err(panic) => (Err(panicked(&*panic)), places::of(None)),
+        });
+        let (end, place) = tokio::select! {
+            biased;
+            ended = places::watch(located) => ended,
+            () = self.handle.lost() => return None,
+        };
+        if let Err(error) = &end {
+            Span::current().record("otel.status_description", &error.failure().code);
+            Arc::make_mut(&mut self.held).step.stack = place;
+        }
+        Some(end)
     }
 
     /// Waits until a step may start: with no suspect running (I8), and under a lease that is known to run (I3).

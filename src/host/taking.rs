@@ -4,8 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use super::{lease::LockHandle, mailbox::Envelope, runtime::Runtime, step::HeldLock};
 use crate::{
-    engine::{self, Begun, Holder, Taker, WaitPolicy},
+    engine::{self, Begun, Holder, Taker},
     model::{Code, Creation, LockRequest, Result},
+    provider::WaitPolicy,
     settings::OnLocked,
 };
 
@@ -32,8 +33,14 @@ pub(super) async fn begin(
 ) -> Result<(LockHandle, Begun)> {
     let version_of = |workflow: &str| runtime.definitions.get(workflow).map(|definition| definition.version);
     let workflow = envelope.workflow.map(|(name, _)| name);
-    let taker =
-        Taker { holder: Holder::Local, workflow, starts: envelope.create, takes_posts: true, version_of: &version_of };
+    let taker = Taker {
+        holder: Holder::Local,
+        workflow,
+        starts: envelope.create,
+        takes_posts: true,
+        journal: runtime.journal,
+        version_of: &version_of,
+    };
     let store = &*runtime.providers.store;
     if let Some(HeldLock { handle, held, .. }) = kept {
         return Ok((

@@ -21,6 +21,8 @@ pub trait Workflow: Default + Serialize + DeserializeOwned + Send + 'static {
     const NAME: &'static str;
     /// Saved with the state. Raise it when older code could not handle what this code saves.
     const VERSION: u32 = 1;
+    /// Whether the journal holds its states and inputs. Without them there is nothing to rewind to.
+    const JOURNAL_DATA: bool = true;
     /// What can be sent to an instance. It travels as JSON.
     type Message: Serialize + DeserializeOwned + Send + 'static;
     /// What the sender gets back. It is stored if the message has an id.
@@ -66,19 +68,24 @@ pub trait Workflow: Default + Serialize + DeserializeOwned + Send + 'static {
 
 impl Definition {
     pub(super) fn of<W: Workflow>() -> Self {
-        Self { name: W::NAME, version: W::VERSION, step: |activation| step::<W>(activation).boxed() }
+        Self {
+            name: W::NAME,
+            version: W::VERSION,
+            journal_data: W::JOURNAL_DATA,
+            step: |activation| step::<W>(activation).boxed(),
+        }
     }
 }
 
-async fn step<W: Workflow>(Activation { runtime, held, message }: Activation) -> Step<Changes> {
+async fn step<W: Workflow>(Activation { runtime, held }: Activation) -> Step<Changes> {
     let mut state = load::<W>(&held.instance)?;
     let mut cx = Context { runtime, held: held.clone(), changes: Changes::default(), mistake: None };
     match &held.trigger {
         Some(Trigger::Posted(post)) if post.kind == PostKind::ChildEnd => {
-            state.on_child(&mut cx, read_message::<W, _>(message.as_ref())?).await?;
+            state.on_child(&mut cx, read_message::<W, _>(held.message.as_ref())?).await?;
         }
         Some(Trigger::Message(_) | Trigger::Posted(_)) => {
-            let message = read_message::<W, _>(message.as_ref())?;
+            let message = read_message::<W, _>(held.message.as_ref())?;
             let reply = state.on_message(&mut cx, message).await?;
             cx.changes.reply = Some(encode("reply", &reply)?);
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     Child, Code, Destination, Ending, Error, Failure, Instance, InstanceId, Json, OnParentEnd, Post, PostKind, Result,
-    Service, Timestamp, When,
+    Service, Timestamp, TraceParent, When,
     blank::trimmed,
     limits::{self, quoted},
     site_key,
@@ -32,6 +32,8 @@ pub struct NewPost {
     pub parent: Option<(InstanceId, OnParentEnd)>,
     /// For an imported dead letter: why it is one.
     pub dead: Option<Failure>,
+    /// The span that its step carries on.
+    pub traceparent: Option<TraceParent>,
 }
 
 impl NewPost {
@@ -40,7 +42,18 @@ impl NewPost {
 
     fn new(to: Destination, kind: PostKind, message: Json) -> Self {
         let (at, expires_after) = (When::After(Duration::ZERO), Self::PATIENCE);
-        Self { to, kind, message, message_id: None, at, expires_after, awaited: false, parent: None, dead: None }
+        Self {
+            to,
+            kind,
+            message,
+            message_id: None,
+            at,
+            expires_after,
+            awaited: false,
+            parent: None,
+            dead: None,
+            traceparent: None,
+        }
     }
 
     pub(super) fn child_end(parent: InstanceId, child: &Child) -> Self {
@@ -134,6 +147,7 @@ impl Workflows {
             at,
             expires_after: post.expires_after.map_or(NewPost::PATIENCE, |span| span.0),
             awaited: post.wait.is_some(),
+            traceparent: post.traceparent,
             parent: from.filter(|_| post.child).map(|parent| (parent.id, post.on_parent_end.unwrap_or_default())),
             ..NewPost::new(to, kind, post.message.clone())
         })

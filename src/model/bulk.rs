@@ -4,7 +4,10 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BulkId, Error, Filter, Request, Result, Timestamp, check_units, limits::quoted, parse_duration};
+use super::{
+    BulkId, Error, Filter, InstanceId, Repaired, Request, Result, Timestamp, check_units, limits::quoted,
+    parse_duration,
+};
 
 /// How many instances a second an action takes up, across the farm.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -100,6 +103,13 @@ impl NewBulk {
         Ok(Self { filter: self.request.action.narrow(self.filter.clone()), ..self.clone() })
     }
 
+    /// How many instances to take up at a time, `most` at most, and how long to pause after them.
+    pub(crate) fn pace(&self, most: usize) -> (usize, Duration) {
+        let Some(rate) = self.rate else { return (most, Duration::ZERO) };
+        let chunk = rate.pace().0.min(most);
+        (chunk, Duration::from_secs_f64(chunk as f64 / rate.0))
+    }
+
     /// How many instances it takes up, of `matched` that match.
     pub fn total_of(&self, matched: u64) -> u64 {
         self.limit.map_or(matched, |limit| limit.min(matched))
@@ -119,6 +129,27 @@ pub struct BulkPlan {
     pub matched: u64,
     /// Those that it would take up: as many, up to the limit.
     pub total: u64,
+    /// For a repair: what it would do to the first ten.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sample: Vec<Rehearsed>,
+}
+
+/// What a repair would do to one instance.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(untagged)]
+#[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
+pub enum Rehearsed {
+    /// It would be made.
+    Repaired(Repaired),
+    /// It would be refused.
+    Refused {
+        /// The instance.
+        instance: InstanceId,
+        /// The error's code.
+        code: String,
+        /// Why.
+        message: String,
+    },
 }
 
 /// Whether a bulk action goes on.
@@ -155,7 +186,7 @@ pub struct Bulk {
     pub applied: u64,
     /// Those on which the daemon gave up.
     pub failed: u64,
-    /// Those that could not take it: finished, or busy with another command.
+    /// Those that could not take it: finished, busy with another command, or unfit for the repair.
     pub refused: u64,
     /// Those whose command was withdrawn, replaced or deleted, or that a stop kept it from reaching.
     pub withdrawn: u64,

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
 use super::{
-    Action, BulkId, Code, CommandId, Cursor, Error, Failure, Filter, InstanceId, Result, Status, Timestamp,
-    error::unknown_word, limits,
+    Action, BulkId, Code, CommandId, Cursor, Error, Failure, Filter, InstanceId, Repair, Result, Status, Timestamp,
+    TraceParent, error::unknown_word, limits,
 };
 
 /// Something an operator does to instances.
@@ -22,11 +22,17 @@ pub enum Operation {
     Retry,
     /// Take back the command, unless it is being delivered.
     Withdraw,
+    /// Change the state.
+    Patch,
+    /// Go back to an entry of the journal.
+    Rewind,
+    /// Give it another path or workflow name.
+    Move,
 }
 
 impl Operation {
     /// Every operation.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 10] = [
         Self::Command(Action::Suspend),
         Self::Command(Action::Resume),
         Self::Command(Action::Cancel),
@@ -34,7 +40,15 @@ impl Operation {
         Self::Delete,
         Self::Retry,
         Self::Withdraw,
+        Self::Patch,
+        Self::Rewind,
+        Self::Move,
     ];
+
+    /// Whether it is a patch, a rewind or a move, which need a [`Repair`].
+    pub fn is_repair(self) -> bool {
+        matches!(self, Self::Patch | Self::Rewind | Self::Move)
+    }
 
     /// Leaves out of `filter` the instances that have nothing to retry or withdraw.
     pub fn narrow(self, mut filter: Filter) -> Filter {
@@ -51,6 +65,9 @@ impl From<Operation> for &str {
             Operation::Delete => "delete",
             Operation::Retry => "retry",
             Operation::Withdraw => "withdraw",
+            Operation::Patch => "patch",
+            Operation::Rewind => "rewind",
+            Operation::Move => "move",
         }
     }
 }
@@ -90,12 +107,25 @@ pub struct Request {
     pub reason: Option<String>,
     /// Lets a terminate replace a command that is being delivered.
     pub force: bool,
+    /// What a patch, a rewind or a move does. Absent for those who may not see state.
+    #[serde(rename = "with", skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
+    /// The span that asked for it.
+    #[serde(skip)]
+    pub traceparent: Option<TraceParent>,
 }
 
 impl Request {
-    /// A request without a reason or force.
+    /// A request without a reason or force, in the application's current span.
     pub fn new(action: impl Into<Operation>, actor: &str) -> Self {
-        Self { action: action.into(), actor: actor.to_owned(), reason: None, force: false }
+        let (action, traceparent) = (action.into(), TraceParent::current());
+        Self { action, actor: actor.to_owned(), reason: None, force: false, repair: None, traceparent }
+    }
+
+    /// The same for a patch, a rewind or a move.
+    pub fn repair(repair: Repair, actor: &str) -> Result<Self> {
+        let request = Self::new(repair.operation()?, actor);
+        Ok(Self { repair: Some(repair), ..request })
     }
 
     /// Refuses what is past a limit or makes no sense.
@@ -103,8 +133,22 @@ impl Request {
         if self.force && self.action != Operation::Command(Action::Terminate) {
             return Err(Error::invalid(format!("only terminate can be forced, not {}", self.action)));
         }
+        if self.action.is_repair() || self.repair.is_some() {
+            let described = self.repair.clone().unwrap_or_default().operation()?;
+            if described != self.action {
+                return Err(Error::invalid(format!(
+                    "the action is {}, but what it comes with is a {described}",
+                    self.action
+                )));
+            }
+        }
         limits::check_name("the actor", &self.actor)?;
         limits::check_reason(self.reason.as_deref())
+    }
+
+    /// The refusal of a repair where only the other operations will do.
+    pub fn not_a_command(&self) -> Error {
+        Error::invalid(format!("a {} is a repair, not a command", self.action))
     }
 
     /// Whether a new command may join the queue, in place of `existing` if there is one (Q3, Q6).
@@ -224,6 +268,9 @@ pub struct Command {
     /// The host's "not yet", if that was the last answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deferred: Option<Failure>,
+    /// The span that asked for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<TraceParent>,
 }
 
 impl Command {

@@ -52,6 +52,9 @@ impl Held {
                 Action::Cancel => Trigger::Cancel {
                     command: command.id,
                     reason: command.reason,
+                    actor: Some(command.actor),
+                    bulk: command.bulk,
+                    traceparent: command.traceparent,
                     retries: command.attempts.saturating_sub(1),
                     claim: None,
                 },
@@ -92,7 +95,7 @@ impl Held {
     /// The timer that is due, or else the unfinished work that may run now.
     pub fn due_trigger(&self) -> Option<Trigger> {
         let now = self.clock.earliest();
-        let Progress { run_at, retrying, canceling } = &self.progress;
+        let Progress { run_at, retrying, canceling, .. } = &self.progress;
         match (self.instance.status, self.instance.next_timer()) {
             _ if canceling.is_some() => None,
             (Status::Active | Status::Idle, Some((name, due))) if due <= now => Some(Trigger::Timer(name.to_owned())),
@@ -142,6 +145,7 @@ mod tests {
             trigger: None,
             version: None,
             found: None,
+            step: crate::model::StepInfo::since(now),
             clock: Clock::new(now, Instant::now()),
         }
     }
@@ -161,6 +165,7 @@ mod tests {
             queued_at: Timestamp::UNIX_EPOCH,
             next_attempt_at: None,
             deferred: None,
+            traceparent: None,
         };
         let decision = held.decide(&Purpose::Control, Found { command: Some(command), ..Found::default() }, Some(1));
         let Decision::Fault(failure) = decision else { panic!("{decision:?}") };

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Action, Code, CommandId, Failure, InstanceId, Service, Timestamp};
+use super::{Action, Code, CommandId, Failure, InstanceId, Service, Timestamp, TraceParent};
 
 /// Asks for the oldest commands of one service that are free to be delivered (Q2).
 #[derive(Debug, Clone)]
@@ -36,6 +36,8 @@ pub struct Claim {
     pub attempt: u32,
     /// The operator's reason.
     pub reason: Option<String>,
+    /// The span that asked for it.
+    pub traceparent: Option<TraceParent>,
     /// The property bag.
     pub service: Arc<Service>,
     /// Tells this claim from later ones of the same command.

@@ -94,6 +94,7 @@ impl Request {
             }
             Operation::Withdraw => Self::admit_withdrawal(instance.id, command.clone()).map(drop),
             Operation::Delete => Ok(()),
+            Operation::Patch | Operation::Rewind | Operation::Move => Err(self.not_a_command()),
         }
     }
 }

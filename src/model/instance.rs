@@ -107,6 +107,12 @@ impl Instance {
         Service { site: self.site.clone(), path: self.path.clone() }
     }
 
+    /// The refusal of a key that another instance has.
+    pub fn key_taken(&self, key: &str) -> Error {
+        let message = format!("instance {} cannot have the key {}: it names another", self.id, limits::quoted(key));
+        Error::new(super::Code::KeyTaken, message)
+    }
+
     /// Its place in a list of instances.
     pub fn cursor(&self) -> Cursor {
         Cursor::of(self.created_at, self.id)

@@ -34,6 +34,10 @@ impl Json {
         self.0.get()
     }
 
+    pub(crate) fn raw(&self) -> &RawValue {
+        &self.0
+    }
+
     fn wrap(raw: Box<RawValue>) -> Self {
         Self(Arc::new(raw))
     }
@@ -41,6 +45,12 @@ impl Json {
     /// For fields in which `null` is a value and differs from leaving the field out.
     pub(crate) fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Self>, D::Error> {
         Self::deserialize(deserializer).map(Some)
+    }
+}
+
+impl From<&RawValue> for Json {
+    fn from(raw: &RawValue) -> Self {
+        Self::wrap(raw.to_owned())
     }
 }
 
@@ -68,14 +78,21 @@ pub(crate) struct Verbatim<'a> {
     posts: Option<&'a RawValue>,
     #[serde(borrow)]
     result: Option<&'a RawValue>,
+    #[serde(borrow, alias = "with")]
+    input: Option<&'a RawValue>,
     /// Its text is cut to size, not refused.
     #[serde(borrow)]
     fault: Option<&'a RawValue>,
+    #[serde(borrow)]
+    retry: Option<&'a RawValue>,
+    #[serde(borrow)]
+    reject: Option<&'a RawValue>,
 }
 
 #[cfg(feature = "cli")]
 impl Verbatim<'_> {
     pub(crate) fn len(&self) -> usize {
-        [self.state, self.reply, self.posts, self.result, self.fault].iter().flatten().map(|raw| raw.get().len()).sum()
+        let Self { state, reply, posts, result, input, fault, retry, reject } = *self;
+        [state, reply, posts, result, input, fault, retry, reject].iter().flatten().map(|raw| raw.get().len()).sum()
     }
 }

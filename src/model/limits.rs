@@ -17,6 +17,8 @@ pub const ENTRIES: usize = 100;
 pub const PROPERTY_BYTES: usize = 2048;
 /// The largest posted message, and the largest result.
 pub const MESSAGE_BYTES: usize = 1 << 20;
+/// The longest jq program.
+pub const PROGRAM_BYTES: usize = 16 << 10;
 /// The most posts in one commit, a step's children included. Their messages have [`STATE_BYTES`] together.
 pub const POSTS: usize = 20_000;
 /// With this many messages in line at an instance, further posts to it are refused. Those of steps are not.

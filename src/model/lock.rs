@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Clock, Code, Command, Error, Fence, Incoming, Instance, InstanceId, Json, LockId, NewInstance, OwnerId, Progress,
-    Result, Service, Timestamp, Trigger,
+    Result, Service, StepInfo, Timestamp, Trigger,
     limits::{check_name, quoted},
     site_key,
 };
@@ -205,6 +205,13 @@ pub struct Busy {
     pub has_command: bool,
 }
 
+impl Busy {
+    /// Whether the lock was asked for to apply a command that is not there.
+    pub(crate) fn is_needless_for(&self, purpose: &Purpose) -> bool {
+        *purpose == Purpose::Control && !self.has_command
+    }
+}
+
 impl From<Busy> for Error {
     fn from(busy: Busy) -> Self {
         let holder =
@@ -241,7 +248,7 @@ pub struct Held {
     pub crashes: u32,
     /// How many posted messages are in its line.
     pub waiting_posts: u64,
-    /// The message of a [`Trigger::Posted`], from the grant until the step takes it.
+    /// The message of the step at hand. A store gives that of a [`Trigger::Posted`], and the holder any other.
     pub message: Option<Json>,
     /// What the lock was granted for, until a save completes that.
     pub trigger: Option<Trigger>,
@@ -249,6 +256,8 @@ pub struct Held {
     pub version: Option<u32>,
     /// What [`Store::find`](crate::provider::Store::find) would say, if the store read that after taking the lock.
     pub found: Option<Found>,
+    /// The step at hand. A store says only when it began: at the grant or the last save, whichever is later.
+    pub step: StepInfo,
     /// The store's time.
     pub clock: Clock,
 }

@@ -1,6 +1,7 @@
 //! The vocabulary of wfms and its rules, as plain data and pure functions. Nothing here does I/O.
 
 pub(crate) mod addressing;
+mod audit;
 mod blank;
 mod bulk;
 mod child;
@@ -11,6 +12,8 @@ pub(crate) mod contest;
 mod decimal;
 pub(crate) mod decision;
 pub(crate) mod delivery;
+mod difference;
+pub(crate) mod entry;
 mod error;
 mod explain;
 mod farm;
@@ -22,6 +25,7 @@ mod finished;
 mod group;
 pub(crate) mod ids;
 mod instance;
+mod journal;
 mod json;
 pub mod limits;
 pub(crate) mod lock;
@@ -31,6 +35,8 @@ mod post;
 pub(crate) mod posted;
 pub(crate) mod progress;
 pub(crate) mod property;
+pub(crate) mod raw;
+pub(crate) mod repair;
 pub(crate) mod repeat;
 pub(crate) mod route;
 pub(crate) mod save;
@@ -45,18 +51,18 @@ mod text;
 mod ticks;
 mod time;
 mod token;
+mod trace;
 mod transition;
 pub(crate) mod trigger;
 
-pub(crate) use self::{
-    blank::visible_name,
-    time::{check_units, parse_duration},
-};
 pub use self::{
-    bulk::{Bulk, BulkPlan, BulkState, NewBulk, Rate},
+    audit::{Act, Actor, AuditEntry, AuditFilter},
+    bulk::{Bulk, BulkPlan, BulkState, NewBulk, Rate, Rehearsed},
     child::{Child, Ending, OnParentEnd},
     command::{Accepted, Command, CommandState, ErrorEntry, HistoryEntry, Operation, Outcome, Receipt, Request},
     condition::{Comparison, Condition},
+    difference::Difference,
+    entry::{Cause, Ended, Event, JournalLimits, SentPost},
     error::{Code, Error, Failure, Result},
     explain::{Detail, Explained, LockInfo, WakeInfo},
     farm::{Activity, DaemonInfo, Farm, FarmStatus, HostInfo, InboxLoad, ServiceLoad},
@@ -64,18 +70,25 @@ pub use self::{
     group::{Field, Group},
     ids::{BulkId, CommandId, InstanceId, OwnerId, PostId},
     instance::{Fault, Instance, NewInstance, Properties, Reply},
+    journal::JournalEntry,
     json::Json,
     page::{Cursor, Page, PageRequest},
     post::{Awaited, Post},
     posted::{Destination, ExplainedPost, ExportedPost, PostFilter, PostKind, PostState, Posted},
     progress::RetryPolicy,
     property::Property,
+    repair::{HandledSince, Repair, Repaired},
     schedule::{Missed, Schedule, ScheduleInfo},
     service::{Service, VirtualPath, site_key},
     status::{Action, Status},
     ticks::Ticks,
     time::{Span, Timestamp, When, parse_past},
     token::{Role, Token},
+    trace::TraceParent,
+};
+pub(crate) use self::{
+    blank::visible_name,
+    time::{check_units, parse_duration},
 };
 #[cfg(feature = "cli")]
 pub(crate) use self::{fingerprint::Fingerprint, finished::Finished, json::Verbatim};

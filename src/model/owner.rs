@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{LockId, OwnerId, Result, Schedule, Service, limits::check_name};
+use super::{Actor, LockId, OwnerId, Result, Schedule, Service, limits::check_name};
 
 /// One host process's registration.
 #[derive(Debug, Clone, PartialEq)]
@@ -42,6 +42,11 @@ impl Serves {
 }
 
 impl Owner {
+    /// Under this name, the schedules that it declares are on record.
+    pub(crate) fn actor(&self) -> Actor {
+        Actor { name: "host".to_owned(), reason: Some(format!("declared by a host on {}", self.machine)) }
+    }
+
     /// Refuses names that could not be stored.
     pub fn check(&self) -> Result<()> {
         let mut workflows = self.serves.iter().flat_map(|serves| &serves.workflows);

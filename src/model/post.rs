@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Code, Error, InstanceId, Json, OnParentEnd, Result, Span, VirtualPath, When,
+    Code, Error, InstanceId, Json, OnParentEnd, Result, Span, TraceParent, VirtualPath, When,
     limits::{self, check_name},
 };
 
@@ -46,6 +46,8 @@ pub struct Post {
     pub child: bool,
     /// For a child: what happens to it when its parent ends.
     pub on_parent_end: Option<OnParentEnd>,
+    /// The span that its step carries on. The default is that of the request or the step that posts it.
+    pub traceparent: Option<TraceParent>,
 }
 
 impl Post {
@@ -74,6 +76,7 @@ impl Post {
             wait: None,
             child: false,
             on_parent_end: None,
+            traceparent: None,
         }
     }
 

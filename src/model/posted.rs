@@ -3,7 +3,10 @@
 use chrono::SecondsFormat;
 use serde::{Deserialize, Serialize};
 
-use super::{Cursor, Failure, InstanceId, Json, OnParentEnd, PostId, Status, Timestamp, VirtualPath};
+use super::{
+    Actor, Cause, Cursor, Event, Failure, InstanceId, Json, NewEntry, OnParentEnd, PostId, Status, Timestamp,
+    TraceParent, VirtualPath,
+};
 
 /// What a posted message is for.
 #[derive(
@@ -107,6 +110,9 @@ pub struct Posted {
     pub parent: Option<(InstanceId, OnParentEnd)>,
     /// Whether its sender waits for the reply.
     pub awaited: bool,
+    /// The span that its step carries on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<TraceParent>,
     /// The message or, once it is answered, the reply. Absent for those who may not see state.
     #[serde(default, deserialize_with = "Json::present", skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "cli", schema(value_type = Json, required = false))]
@@ -132,8 +138,15 @@ impl Posted {
 
     /// What the step that handles it has to know.
     pub fn incoming(&self) -> Incoming {
-        let Self { id, kind, awaited, at, .. } = *self;
-        Incoming { id, kind, awaited, at, message_id: self.message_id.clone() }
+        let Self { id, kind, awaited, at, traceparent, .. } = *self;
+        Incoming { id, kind, awaited, at, traceparent, message_id: self.message_id.clone() }
+    }
+
+    /// The entry in its instance's journal, if it is discarded while it is in line there.
+    pub fn discarded_by(&self, by: &Actor) -> NewEntry {
+        let (name, message_id) = (Some(format!("message {}", self.id)), self.message_id.clone());
+        let (actor, reason) = (Some(by.name.clone()), by.reason.clone());
+        NewEntry::aside(Event { name, message_id, actor, reason, ..Event::new(Cause::Discard) })
     }
 
     /// Adds the explanation.
@@ -214,6 +227,7 @@ pub struct Incoming {
     pub message_id: Option<String>,
     pub awaited: bool,
     pub at: Timestamp,
+    pub traceparent: Option<TraceParent>,
 }
 
 /// What becomes of a posted message.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{CommandId, Failure, Instance, PostId, Timestamp, Trigger};
+use super::{CommandId, Failure, Instance, PostId, Timestamp, TraceParent, Trigger};
 
 /// What the store keeps about an instance's own work, beside the instance.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,31 @@ pub struct Progress {
     /// The cancel whose handler has begun, and has neither succeeded nor rejected. It may have undone a part of the
     /// instance's work, so no other step runs.
     pub canceling: Option<CommandId>,
+    /// The steps that set its timers and announced its unfinished work, if they were traced.
+    pub traces: Traces,
+}
+
+/// The span that each timer, and the unfinished work, carries on.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Traces {
+    pub(super) run: Option<TraceParent>,
+    pub(super) timers: BTreeMap<String, TraceParent>,
+}
+
+impl Traces {
+    /// Whether nothing is traced.
+    pub fn is_empty(&self) -> bool {
+        self.run.is_none() && self.timers.is_empty()
+    }
+
+    pub(super) fn of(&self, trigger: &Trigger) -> Option<TraceParent> {
+        match trigger {
+            Trigger::Timer(name) => self.timers.get(name).copied(),
+            Trigger::Run => self.run,
+            _ => None,
+        }
+    }
 }
 
 impl Progress {

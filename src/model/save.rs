@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{
-    Action, Clock, Code, Command, CommandId, Ending, Error, Failure, Fate, Fence, Held, Incoming, Instance, Json,
-    LockId, NewPost, Post, Progress, Property, Reply, Result, RetryPolicy, SaveId, SaveKey, Status, Timestamp, Trigger,
-    When, doubling_backoff, instance::distinct,
+    Action, Clock, Code, Command, CommandId, Ended, Ending, Error, Event, Failure, Fate, Fence, Held, Incoming,
+    Instance, Json, LockId, NewEntry, NewPost, Post, Progress, Property, Reply, Result, RetryPolicy, SaveId, SaveKey,
+    Status, StepInfo, Timestamp, Trigger, When, doubling_backoff, instance::distinct,
 };
 
 /// How a step ended. Only `Changes` changes the state (I9).
@@ -79,6 +79,8 @@ pub struct Save {
     pub handles: Option<(Incoming, Fate)>,
     /// What is posted in the same commit, in order.
     pub posts: Vec<NewPost>,
+    /// The journal's entry for it.
+    pub entry: Option<NewEntry>,
     /// Whether the instance, which never started, is deleted instead of written. The other messages in its line are
     /// routed anew, and its parent is told.
     pub abandons: bool,
@@ -116,9 +118,9 @@ impl Held {
             }
             // The command's own attempts bring it back, and the instance stays closed to other steps until then.
             (StepOutcome::Retry(..), Some(Trigger::Cancel { .. })) => None,
-            (StepOutcome::Reject(_), Some(Trigger::Cancel { .. })) => Some(self.unchanged()),
+            (StepOutcome::Reject(failure), Some(Trigger::Cancel { .. })) => Some(self.failed(Ended::Reject, &failure)),
             (StepOutcome::Reject(failure), Some(Trigger::Posted(post))) => {
-                let mut save = Save { abandons: self.created, ..self.unchanged() };
+                let mut save = Save { abandons: self.created, ..self.failed(Ended::Reject, &failure) };
                 save.settle(post.clone(), Fate::Dead(Failure::new(&failure.code, &failure.message)));
                 Some(save)
             }
@@ -130,7 +132,7 @@ impl Held {
     /// The save that ends the step with these changes, and releases the lock (I2, I4, I7).
     pub fn prepare(&self, changes: Changes) -> Result<Save> {
         self.check_running()?;
-        let mut save = self.unchanged();
+        let mut save = Save { entry: Some(self.entry()), ..self.unchanged() };
         self.succeed(&mut save, changes, self.clock.latest())?;
         save.instance.check()?;
         save.reply.iter().try_for_each(Reply::check)?;
@@ -139,14 +141,23 @@ impl Held {
 
     /// The save that applies a suspend, resume or terminate, and releases the lock.
     pub fn prepare_command(&self, command: &Command) -> Save {
-        let mut save = self.unchanged();
+        let event = Event {
+            actor: Some(command.actor.clone()),
+            reason: command.reason.clone(),
+            bulk: command.bulk,
+            trace_id: command.traceparent.map(|parent| parent.trace()),
+            ..Event::new(command.action.into())
+        };
+        let mut save =
+            Save { entry: Some(NewEntry { limits: self.step.limits, ..NewEntry::aside(event) }), ..self.unchanged() };
         save.act(command.id, command.action, command.reason.clone());
+        save.posts.iter_mut().for_each(|post| post.traceparent = command.traceparent);
         save
     }
 
     /// The save that faults an instance, and releases the lock.
     pub fn prepare_fault(&self, failure: &Failure) -> Save {
-        let mut save = self.unchanged();
+        let mut save = self.failed(Ended::Fault, failure);
         save.instance.fault_with(failure, self.clock.latest());
         if let Some(Trigger::Posted(post)) = &self.trigger {
             save.settle(post.clone(), Fate::Faulted(Failure::new(&failure.code, &failure.message)));
@@ -173,6 +184,7 @@ impl Held {
         (self.progress, self.fence, self.clock) = (save.progress, saved.fence, saved.clock);
         (self.created, self.crashes, self.trigger) = (save.unstarted, 0, None);
         (self.waiting_posts, self.message) = (saved.waiting_posts, None);
+        self.step = StepInfo { limits: self.step.limits, ..StepInfo::since(saved.clock.earliest()) };
     }
 
     fn check_running(&self) -> Result<()> {
@@ -187,7 +199,7 @@ impl Held {
     }
 
     fn prepare_retry(&self, failure: &Failure, policy: RetryPolicy) -> Result<Save> {
-        let (mut save, trigger) = (self.unchanged(), self.trigger.as_ref().unwrap_or(&Trigger::Run));
+        let (mut save, trigger) = (self.failed(Ended::Retry, failure), self.trigger.as_ref().unwrap_or(&Trigger::Run));
         let failure = Failure::new(&failure.code, &failure.message);
         let delay = policy.after.unwrap_or_else(|| doubling_backoff(self.retries()));
         let again = When::After(delay).resolve(self.clock.latest())?;
@@ -201,7 +213,11 @@ impl Held {
         Ok(save)
     }
 
-    fn unchanged(&self) -> Save {
+    fn failed(&self, outcome: Ended, failure: &Failure) -> Save {
+        Save { entry: Some(self.failed_entry(outcome, failure)), ..self.unchanged() }
+    }
+
+    pub(super) fn unchanged(&self) -> Save {
         Save {
             id: SaveId::generate(),
             lock: self.lock,
@@ -215,6 +231,7 @@ impl Held {
             applies: None,
             handles: None,
             posts: Vec::new(),
+            entry: None,
             abandons: false,
             prepared_at: self.clock.earliest(),
             keep_lock: false,
@@ -222,6 +239,7 @@ impl Held {
     }
 
     fn succeed(&self, save: &mut Save, changes: Changes, now: Timestamp) -> Result<()> {
+        self.pass_trace_on(save, &changes);
         let (instance, retrying) = (&mut save.instance, &mut save.progress.retrying);
         save.unstarted = false;
         if let Some(Trigger::Timer(name)) = &self.trigger {
@@ -280,7 +298,21 @@ impl Held {
         // The time stays put from step to step, so that the store need not move the instance in its indexes.
         save.progress.run_at =
             (save.instance.status == Status::Active).then(|| save.progress.run_at.unwrap_or(self.clock.earliest()));
+        save.progress.traces.timers.retain(|name, _| save.instance.timers.contains_key(name));
+        save.progress.traces.run.take_if(|_| save.instance.status != Status::Active);
         Ok(())
+    }
+
+    /// The pieces of one stretch of work are siblings, so that a long one does not make a deep trace.
+    fn pass_trace_on(&self, save: &mut Save, changes: &Changes) {
+        let (trace, traces) = (self.trace(), &mut save.progress.traces);
+        for name in changes.timers.keys() {
+            traces.timers.remove(name);
+            traces.timers.extend(trace.map(|trace| (name.clone(), trace)));
+        }
+        if self.instance.status != Status::Active {
+            traces.run = trace;
+        }
     }
 }
 
@@ -323,15 +355,19 @@ impl Save {
 
     fn act(&mut self, command: CommandId, action: Action, reason: Option<String>) {
         self.applies = Some(command);
+        if action == Action::Resume {
+            return self.resume();
+        }
         let before = self.instance.status;
         self.enter(before.after(action, self.instance.resumes_as).unwrap_or(before));
-        match action {
-            Action::Resume if before.is_stopped() => {
-                (self.instance.reason, self.instance.fault) = (None, None);
-                self.progress = Progress::default();
-            }
-            Action::Resume => {}
-            Action::Suspend | Action::Cancel | Action::Terminate => self.instance.reason = reason,
+        self.instance.reason = reason;
+    }
+
+    pub(super) fn resume(&mut self) {
+        if self.instance.status.is_stopped() {
+            self.enter(self.instance.resumes_as.unwrap_or(Status::Idle));
+            (self.instance.reason, self.instance.fault) = (None, None);
+            self.progress = Progress { traces: std::mem::take(&mut self.progress.traces), ..Progress::default() };
         }
     }
 }

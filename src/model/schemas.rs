@@ -8,7 +8,7 @@ use utoipa::{
     },
 };
 
-use super::{Cursor, Filter, Group, Json, Operation, Schedule, ScheduleInfo};
+use super::{Cursor, Filter, Group, Json, Operation, Schedule, ScheduleInfo, TraceParent};
 
 macro_rules! schema {
     ($name:ty, $description:literal, $builder:expr) => {
@@ -44,6 +44,11 @@ fn schedule_info() -> ObjectBuilder {
 
 schema!(ScheduleInfo, "A schedule, with whether it is paused and its next and last ticks.", schedule_info());
 schema!(Json, "Any JSON value, kept byte for byte.", of_type(SchemaType::AnyValue));
+schema!(
+    TraceParent,
+    "A span in a trace, as in a W3C `traceparent` header.",
+    of_type(Type::String).examples(["00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"])
+);
 schema!(Cursor, "Pass it as `cursor` to get the next page.", of_type(Type::String));
 schema!(Filter, "Tests that an instance must all pass, named as the parameters of a list.", filter());
 schema!(

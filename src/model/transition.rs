@@ -2,7 +2,7 @@
 
 use chrono::SubsecRound;
 
-use super::{Failure, Fault, Instance, Status, Timestamp};
+use super::{Cause, Ended, Event, Failure, Fault, Instance, NewEntry, Status, Timestamp};
 
 impl Instance {
     /// The code by which filters and counts find its fault. A suspended instance has none, so that resuming by code does
@@ -12,10 +12,13 @@ impl Instance {
     }
 
     /// Faults an instance whose cancel has left the queue while its handler was [half done](super::Progress::canceling).
-    pub fn abandon_cancel(&mut self, now: Timestamp) {
+    /// Returns the journal's entry for that.
+    pub fn abandon_cancel(&mut self, now: Timestamp) -> NewEntry {
         let message = "its cancel handler began and never succeeded, so a part of its work may have been undone; \
                        cancel it again, terminate it, or resume it if it is whole";
-        self.fault_with(&Failure::new("cancel-unfinished", message), now);
+        let failure = Failure::new("cancel-unfinished", message);
+        self.fault_with(&failure, now);
+        NewEntry::aside(Event { outcome: Ended::Fault, failure: Some(failure), ..Event::new(Cause::Cancel) })
     }
 
     pub(super) fn fault_with(&mut self, failure: &Failure, now: Timestamp) {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CommandId, Incoming};
+use super::{BulkId, CommandId, Incoming, TraceParent};
 
 /// A step that the holder of a lock is to run. The first save under the lock completes it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,12 @@ pub enum Trigger {
         command: CommandId,
         /// The operator's reason.
         reason: Option<String>,
+        /// The operator.
+        actor: Option<String>,
+        /// The action on a filter that the command is part of.
+        bulk: Option<BulkId>,
+        /// The span that asked for it.
+        traceparent: Option<TraceParent>,
         /// The command's earlier attempts.
         #[serde(default)]
         retries: u32,

@@ -13,7 +13,7 @@ use super::{
     store::Store,
 };
 use crate::model::{
-    Code, Error, Json, NewInstance, Result, Role, Token,
+    Actor, Code, Error, Json, NewInstance, Result, Role, Token,
     limits::{check_name, quoted},
 };
 
@@ -25,7 +25,7 @@ const SESSION: &str = "session";
 pub struct Retention {
     /// Finished instances, from their last save.
     pub finished: Option<Duration>,
-    /// History entries and the records of bulk actions, from their end.
+    /// History entries, acts and the records of bulk actions, from their end.
     pub history: Option<Duration>,
     /// Message ids with their replies, from their step. An instance keeps its last 32 all the same.
     pub message_ids: Option<Duration>,
@@ -45,6 +45,8 @@ pub struct Admin {
     pub(super) store: Arc<dyn Store>,
     pub(super) query: Arc<dyn Query>,
     pub(super) control: Arc<dyn Control>,
+    pub(super) bulks: Bulks,
+    pub(super) by: Arc<Actor>,
 }
 
 impl Admin {
@@ -71,7 +73,7 @@ impl Admin {
             dead_letters_before: before(retention.dead_letters),
         };
         if let Some(before) = purge.history_before {
-            Bulks { query: self.query.clone(), control: self.control.clone() }.forget_history(before).await?;
+            self.bulks.forget_history(before).await?;
         }
         self.control.purge(purge).await
     }
@@ -79,7 +81,8 @@ impl Admin {
     /// Stores a token's hash. Fails with `key-taken` if the name is in use.
     pub async fn add_token(&self, name: &str, role: Role, hash: &str) -> Result<()> {
         check_name("the token's name", name)?;
-        let write = RecordWrite::put(TOKEN, name, Json::of(&StoredToken { role, hash: hash.to_owned() })?);
+        let write = RecordWrite::put(TOKEN, name, Json::of(&StoredToken { role, hash: hash.to_owned() })?)
+            .recording(self.by.act("create-token", format!("token {name} ({role})")));
         if self.control.write_record(&RecordWrite { if_version: Some(0), ..write }).await? {
             return Ok(());
         }
@@ -98,7 +101,8 @@ impl Admin {
     /// Forgets a token, or fails with `not-found`.
     pub async fn revoke_token(&self, name: &str) -> Result<()> {
         check_name("the token's name", name)?;
-        if self.control.write_record(&RecordWrite::delete(TOKEN, name)).await? {
+        let act = self.by.act("revoke-token", format!("token {name}"));
+        if self.control.write_record(&RecordWrite::delete(TOKEN, name).recording(act)).await? {
             return Ok(());
         }
         Err(Error::new(Code::NotFound, format!("no token is named {}", quoted(name))))

@@ -6,8 +6,8 @@ use async_trait::async_trait;
 
 use super::record::RecordWrite;
 use crate::model::{
-    BulkId, Claim, ClaimRequest, Failure, Filter, InstanceId, KnownService, NewInstance, Receipt, Report, Reported,
-    Request, Result, Service, Timestamp, Wake,
+    BulkId, Claim, ClaimRequest, Error, Failure, Filter, InstanceId, KnownService, NewInstance, Receipt, Report,
+    Reported, Request, Result, Rewrite, Service, Timestamp, Wake,
 };
 
 /// What an operation is part of.
@@ -22,14 +22,34 @@ pub enum Scope<'a> {
 }
 
 /// One transaction of an action on a filter.
-#[derive(Clone, Copy)]
-pub struct BulkStep<'a> {
+pub struct BulkStep<'a, Results: ?Sized = [Result<Receipt>]> {
     /// The action, which its commands name.
     pub id: BulkId,
     /// Instances that no longer match this are left out, and get no result.
     pub filter: &'a Filter,
     /// Gives the write that records the results. If its version is not current, nothing is done and the error is `busy`.
-    pub progress: &'a (dyn Fn(&[Result<Receipt>]) -> Result<RecordWrite> + Sync),
+    pub progress: &'a (dyn Fn(&Results) -> Result<RecordWrite> + Sync),
+}
+
+impl<Results: ?Sized> Clone for BulkStep<'_, Results> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<Results: ?Sized> Copy for BulkStep<'_, Results> {}
+
+/// What became of the repair of one instance.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Rewritten {
+    /// It is written.
+    Done,
+    /// It is not, and that is on record.
+    Refused(Error),
+    /// The instance has changed, or been locked by somebody else, since it was read.
+    Stale,
+    /// It does not match the action's filter any more.
+    Unmatched,
 }
 
 /// What became of one imported instance.
@@ -47,7 +67,7 @@ pub enum Imported {
 pub struct Purge {
     /// Finished instances whose last save was before this, unless their parent has not finished.
     pub finished_before: Option<Timestamp>,
-    /// History entries that ended before this.
+    /// History entries and acts from before this.
     pub history_before: Option<Timestamp>,
     /// Message ids that were handled before this, but for each instance's last [`limits::REPLIES`](crate::model::limits::REPLIES).
     pub message_ids_before: Option<Timestamp>,
@@ -60,6 +80,7 @@ pub struct Purge {
 pub trait Control: Send + Sync {
     /// Enqueues, retries, withdraws or deletes, with one result per instance, in their order.
     ///
+    /// Each retry, withdrawal and delete is recorded as an [act](Request::act), but for the withdrawals of a stop.
     /// One instance's refusal does not hold up the others. Pass a few thousand at most: it is one transaction.
     async fn execute(
         &self,
@@ -67,6 +88,18 @@ pub trait Control: Send + Sync {
         instances: &[InstanceId],
         scope: Scope<'_>,
     ) -> Result<Vec<Result<Receipt>>>;
+
+    /// Writes repairs, and records each that is done or refused as an [act](Request::act), in one transaction.
+    ///
+    /// A save counts if its fence and [`Rewrite::seen_at`] are current, and the instance is free or under the save's lock.
+    /// One that would give the instance another's key is refused. A move takes along the instance's command and the
+    /// messages addressed to it, and a service forgets a workflow of which it has no unfinished instance and no host left.
+    async fn rewrite(
+        &self,
+        request: &Request,
+        repairs: &[(InstanceId, Result<Rewrite>)],
+        step: Option<BulkStep<'_, [(InstanceId, Rewritten)]>>,
+    ) -> Result<Vec<(InstanceId, Rewritten)>>;
 
     /// Every service, and its newest command.
     async fn services(&self) -> Result<Vec<KnownService>>;

@@ -5,7 +5,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::record::RecordWrite;
-use crate::model::{Code, Error, NewPost, Page, PageRequest, PostFilter, PostId, PostState, Posted, Result, Workflows};
+use crate::model::{
+    Act, Actor, Code, Error, NewPost, Page, PageRequest, PostFilter, PostId, PostState, Posted, Result, Workflows,
+};
 
 /// What an operator does to posted messages.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,6 +19,13 @@ pub enum Mend {
 }
 
 impl Mend {
+    /// The record of doing this to a message.
+    pub fn act(self, posted: &Posted, by: &Actor) -> Act {
+        let action = if self == Self::Retry { "retry-message" } else { "discard-message" };
+        let to = posted.to.key.as_ref().map(|key| format!(" to {key}")).unwrap_or_default();
+        Act { instance: posted.to.instance, ..by.act(action, format!("message {}{to}", posted.id)) }
+    }
+
     /// Whether this may be done to the message, if there is one. `locked` says whether a host holds its instance.
     pub fn admit(self, id: PostId, posted: Option<&Posted>, locked: bool) -> Result<()> {
         match (self, posted.map(|posted| posted.state)) {
@@ -62,6 +71,7 @@ pub trait Inbox: Send + Sync {
 
     /// Does what [`Mend::admit`] allows, with one result for each message. Pass a few thousand at most.
     ///
+    /// Each is recorded as an [act](Mend::act), and one that leaves a line also [in the journal](Posted::discarded_by).
     /// An instance that has not started goes with the message that was to start it.
-    async fn mend(&self, mend: Mend, ids: &[PostId]) -> Result<Vec<Result<()>>>;
+    async fn mend(&self, mend: Mend, ids: &[PostId], by: &Actor) -> Result<Vec<Result<()>>>;
 }

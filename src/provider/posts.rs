@@ -10,7 +10,7 @@ use tokio::{
 use super::{inbox::Inbox, query::Query, store::Store};
 use crate::model::{
     Awaited, Failure, Fate, Instance, Json, LockRequest, NewPost, Post, PostId, PostState, Result, Signal, Target,
-    Topic, Workflows, limits::check_name,
+    Topic, TraceParent, Workflows, limits::check_name,
 };
 
 /// How long the list of workflows is trusted. A post that it refuses has it read again at once.
@@ -37,7 +37,9 @@ impl Posts {
 
     /// Posts them all in one commit, in order, or none.
     pub async fn post(&self, posts: &[Post]) -> Result<Vec<PostId>> {
-        self.inbox.post(self.address(posts, None).await?, None).await
+        let (current, mut posts) = (TraceParent::current(), self.address(posts, None).await?);
+        posts.iter_mut().for_each(|post| post.traceparent = post.traceparent.or(current));
+        self.inbox.post(posts, None).await
     }
 
     /// Posts one, and waits for its reply for as long as its `wait` says.

@@ -9,12 +9,17 @@ use super::{
     inbox::Inbox,
     posts::Posts,
     query::Query,
+    repairs::Repairs,
     schedules::Schedules,
     store::Store,
 };
 use crate::model::{
-    BulkId, BulkPlan, Code, Error, Explained, FarmStatus, Filter, InstanceId, NewBulk, Receipt, Request, Result,
+    Actor, BulkId, BulkPlan, Code, Error, Explained, FarmStatus, Filter, InstanceId, NewBulk, PageRequest, Receipt,
+    Rehearsed, Request, Result,
 };
+
+/// How many instances the dry run of a repair shows.
+const SAMPLE: u64 = 10;
 
 /// An open store. Cloning is cheap.
 #[derive(Clone)]
@@ -34,6 +39,8 @@ pub struct Providers {
     pub posts: Posts,
     /// Schedules.
     pub schedules: Schedules,
+    /// Patches, rewinds and moves.
+    pub repairs: Repairs,
     /// Actions on a filter.
     pub bulks: Bulks,
     /// Migration, import, retention and tokens.
@@ -50,16 +57,33 @@ impl Providers {
         inbox: Arc<dyn Inbox>,
     ) -> Self {
         let posts = Posts::new(inbox.clone(), store.clone(), query.clone());
-        let schedules =
-            Schedules { query: query.clone(), control: control.clone(), inbox: inbox.clone(), posts: posts.clone() };
-        let bulks = Bulks { query: query.clone(), control: control.clone() };
-        let admin = Admin { store: store.clone(), query: query.clone(), control: control.clone() };
-        Self { name: name.into(), store, query, control, inbox, posts, schedules, bulks, admin }
+        let by = Arc::<Actor>::default();
+        let schedules = Schedules {
+            query: query.clone(),
+            control: control.clone(),
+            inbox: inbox.clone(),
+            posts: posts.clone(),
+            by: by.clone(),
+        };
+        let repairs =
+            Repairs { store: store.clone(), query: query.clone(), control: control.clone(), posts: posts.clone() };
+        let bulks = Bulks { query: query.clone(), control: control.clone(), repairs: repairs.clone(), by: by.clone() };
+        let admin =
+            Admin { store: store.clone(), query: query.clone(), control: control.clone(), bulks: bulks.clone(), by };
+        Self { name: name.into(), store, query, control, inbox, posts, schedules, repairs, bulks, admin }
     }
 
     /// Bundles one value that is all four.
     pub fn of<P: Store + Query + Control + Inbox + 'static>(name: &str, provider: Arc<P>) -> Self {
         Self::new(name, provider.clone(), provider.clone(), provider.clone(), provider)
+    }
+
+    /// The same store, with this actor on record for what is done to schedules, tokens and bulk actions.
+    #[must_use]
+    pub fn acting_as(mut self, actor: Actor) -> Self {
+        let by = Arc::new(actor);
+        (self.schedules.by, self.bulks.by, self.admin.by) = (by.clone(), by.clone(), by);
+        self
     }
 
     /// One instance, with what it is waiting for.
@@ -82,7 +106,18 @@ impl Providers {
     pub async fn plan(&self, bulk: &NewBulk) -> Result<BulkPlan> {
         let asked = bulk.narrowed()?;
         let matched = self.total(&asked.filter).await?;
-        Ok(BulkPlan { dry_run: true, total: asked.total_of(matched), matched, asked })
+        let (total, mut sample) = (asked.total_of(matched), Vec::new());
+        if asked.request.action.is_repair() {
+            let first = self.query.cursors(&asked.filter, PageRequest::first(total.clamp(1, SAMPLE) as usize)).await?;
+            let ids: Vec<_> = first.items.iter().map(|cursor| cursor.instance()).collect();
+            let rehearsed = |(instance, result): (_, Result<_>)| {
+                let refused =
+                    |Error { code, message }| Rehearsed::Refused { instance, code: code.to_string(), message };
+                result.map_or_else(refused, Rehearsed::Repaired)
+            };
+            sample.extend(ids.iter().copied().zip(self.repairs.rehearse(&asked.request, &ids).await?).map(rehearsed));
+        }
+        Ok(BulkPlan { dry_run: true, total, matched, asked, sample })
     }
 
     /// [`Control::execute`] for one instance.

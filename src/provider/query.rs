@@ -6,8 +6,9 @@ use async_trait::async_trait;
 
 use super::record::{Records, Which};
 use crate::model::{
-    Activity, BulkId, Code, Command, CommandId, Cursor, Detail, ErrorEntry, Field, Filter, Group, HistoryEntry,
-    HostInfo, InboxLoad, Instance, InstanceId, Outcome, Page, PageRequest, Result, ServiceLoad, Target, Timestamp,
+    Activity, AuditEntry, AuditFilter, BulkId, Code, Command, CommandId, Cursor, Detail, ErrorEntry, Field, Filter,
+    Group, HistoryEntry, HostInfo, InboxLoad, Instance, InstanceId, Outcome, Page, PageRequest, Result, ServiceLoad,
+    Snapshot, StoredEntry, Target, Timestamp,
 };
 
 /// How many entries the provided methods read at a time.
@@ -75,6 +76,15 @@ pub trait Query: Send + Sync {
 
     /// Ended commands, of one instance or of all, last ended first.
     async fn history(&self, instance: Option<InstanceId>, page: PageRequest) -> Result<Page<HistoryEntry>>;
+
+    /// Ended commands and other acts, in the order of [`AuditEntry::cursor`], latest first.
+    async fn audit(&self, filter: &AuditFilter, page: PageRequest) -> Result<Page<AuditEntry>>;
+
+    /// An instance's journal, oldest first. A page with inputs and states ends early rather than grow past a few megabytes.
+    async fn journal(&self, id: InstanceId, page: PageRequest, with_data: bool) -> Result<Page<StoredEntry>>;
+
+    /// The first of these instances, in order, up to a few megabytes of state but at least one. `None` if it is gone.
+    async fn snapshots(&self, ids: &[InstanceId]) -> Result<Vec<Option<Snapshot>>>;
 
     /// Hosts and waiting work. This reads the whole queue.
     async fn workload(&self) -> Result<Workload>;

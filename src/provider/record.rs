@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use crate::model::{Code, Error, Json, Result, Timestamp};
+use crate::model::{Act, Code, Error, Json, Result, Timestamp};
 
 /// A record as it is stored.
 #[derive(Debug, Clone, PartialEq)]
@@ -77,6 +77,8 @@ pub struct RecordWrite {
     pub lifetime: Option<Duration>,
     /// Whether the change has to survive a crash of the store.
     pub durable: bool,
+    /// The operator's act that it is, to be recorded if the change is made.
+    pub act: Option<Act>,
 }
 
 impl RecordWrite {
@@ -87,6 +89,20 @@ impl RecordWrite {
 
     /// Deletes the record durably.
     pub fn delete(kind: &'static str, name: impl Into<String>) -> Self {
-        Self { kind, name: name.into(), value: None, if_version: None, due_at: None, lifetime: None, durable: true }
+        Self {
+            kind,
+            name: name.into(),
+            value: None,
+            if_version: None,
+            due_at: None,
+            lifetime: None,
+            durable: true,
+            act: None,
+        }
+    }
+
+    #[must_use]
+    pub(super) fn recording(self, act: Act) -> Self {
+        Self { act: Some(act), ..self }
     }
 }

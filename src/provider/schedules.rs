@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     model::{
-        Code, Error, Filter, Json, PageRequest, PostFilter, PostId, Result, Schedule, ScheduleInfo, Status, Timestamp,
-        When,
+        Act, Actor, Code, Error, Filter, Json, PageRequest, PostFilter, PostId, Result, Schedule, ScheduleInfo, Status,
+        Timestamp, When,
         limits::{check_name, quoted},
     },
     suggest::did_you_mean,
@@ -53,6 +53,7 @@ pub struct Schedules {
     pub(super) control: Arc<dyn Control>,
     pub(super) inbox: Arc<dyn Inbox>,
     pub(super) posts: Posts,
+    pub(super) by: Arc<Actor>,
 }
 
 impl Schedules {
@@ -95,7 +96,8 @@ impl Schedules {
             }
             let stored = Stored { paused, ..before };
             let next = stored.next_after(now)?;
-            if self.control.write_record(&stored.write(record.version, next)?).await? {
+            let act = self.act(if paused { "pause-schedule" } else { "resume-schedule" }, name);
+            if self.control.write_record(&stored.write(record.version, next)?.recording(act)).await? {
                 return Ok(stored.info(next));
             }
         }
@@ -105,7 +107,8 @@ impl Schedules {
     pub async fn run(&self, name: &str) -> Result<PostId> {
         loop {
             let (record, now) = self.record(name).await?;
-            match self.post(&record, record.read()?, &[now], record.due_at).await {
+            match self.post(&record, record.read()?, &[now], record.due_at, Some(self.act("run-schedule", name))).await
+            {
                 Err(error) if error.code == Code::Busy => {}
                 posted => return Ok(posted?[0]),
             }
@@ -115,7 +118,8 @@ impl Schedules {
     /// Deletes a schedule. What it has posted stays.
     pub async fn delete(&self, name: &str) -> Result<()> {
         self.record(name).await?;
-        self.control.write_record(&RecordWrite::delete(KIND, name)).await.map(drop)
+        let act = self.act("delete-schedule", name);
+        self.control.write_record(&RecordWrite::delete(KIND, name).recording(act)).await.map(drop)
     }
 
     /// Posts ticks that have come, and says when to call it again. Any number of processes may call it at once.
@@ -140,7 +144,7 @@ impl Schedules {
         if stored.schedule.skip_while_running {
             ticks.truncate(usize::from(!self.is_running(&stored).await?));
         }
-        self.post(record, stored, &ticks, next).await.map(drop)
+        self.post(record, stored, &ticks, next, None).await.map(drop)
     }
 
     async fn post(
@@ -149,11 +153,12 @@ impl Schedules {
         stored: Stored,
         ticks: &[Timestamp],
         next: Option<Timestamp>,
+        act: Option<Act>,
     ) -> Result<Vec<PostId>> {
         let posts: Vec<_> = ticks.iter().map(|tick| stored.schedule.post(*tick)).collect();
         let write =
             Stored { last_at: ticks.last().copied().or(stored.last_at), ..stored }.write(record.version, next)?;
-        self.inbox.post(self.posts.address(&posts, None).await?, Some(&write)).await
+        self.inbox.post(self.posts.address(&posts, None).await?, Some(&RecordWrite { act, ..write })).await
     }
 
     /// An instance that gets every tick need never finish, so it counts as running only while it has work to do.
@@ -194,10 +199,16 @@ impl Schedules {
                 let same_ticks = (&old.schedule.cron, &old.schedule.tz) == (&schedule.cron, &schedule.tz);
                 next = if same_ticks { record.due_at } else { stored.next_after(now)? };
             }
-            if self.control.write_record(&stored.write(version, next)?).await? {
+            let act = self.act(if version == 0 { "create-schedule" } else { "replace-schedule" }, &schedule.name);
+            let act = Act { detail: Some(Json::of(&schedule)?), ..act };
+            if self.control.write_record(&stored.write(version, next)?.recording(act)).await? {
                 return Ok(stored.info(next));
             }
         }
+    }
+
+    fn act(&self, action: &'static str, name: &str) -> Act {
+        self.by.act(action, format!("schedule {name}"))
     }
 
     /// With the store's time.

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use tokio::sync::broadcast;
 
 use crate::model::{
-    Attempt, Clock, Fence, Found, Held, InstanceId, LockId, LockRequest, Owner, OwnerId, Purpose, RecentSaves, Renewal,
-    Result, Save, SaveKey, Saved, Signal, Topic, Trigger,
+    Attempt, Clock, Fence, Found, Held, InstanceId, LockId, LockRequest, NewEntry, Owner, OwnerId, Purpose,
+    RecentSaves, Renewal, Result, Save, SaveKey, Saved, Signal, Topic, Trigger,
 };
 
 /// Leases, locks and saves. Every operation is safe to repeat.
@@ -39,7 +39,7 @@ pub trait Store: Send + Sync {
     /// is not woken until its next save. False, with nothing written, if the lock or that command has gone.
     async fn assign(&self, lock: LockId, trigger: &Trigger) -> Result<bool>;
 
-    /// Reads back what a lock holds, without the state. `None` once it is released or lost.
+    /// Reads back what a lock holds, without the state but with any posted message. `None` once it is released or lost.
     async fn held(&self, lock: LockId) -> Result<Option<Held>>;
 
     /// Writes durably, and releases the lock unless it is kept (I1, I4).
@@ -48,6 +48,12 @@ pub trait Store: Send + Sync {
     ///
     /// `None` if the lock or the fence is not current. Then, and after `key-taken`, nothing is written.
     async fn write(&self, save: &Save) -> Result<Option<Saved>>;
+
+    /// Appends to the journal, and changes nothing else, if the lock is still held. It need not be durable at once.
+    ///
+    /// Here and in a save, an entry with the [fingerprint](NewEntry::fingerprint) of the one before is counted in that,
+    /// and the oldest go as [`NewEntry::limits_after`] says.
+    async fn note(&self, instance: InstanceId, lock: LockId, entry: &NewEntry) -> Result<()>;
 
     /// What is remembered of an instance's saves and of one of its locks. All that it tells of is durable.
     async fn recent_saves(&self, instance: InstanceId, lock: LockId) -> Result<RecentSaves>;

@@ -28,6 +28,8 @@ pub use store::StoreSettings;
 pub use store_url::StoreUrl;
 use surroundings::Surroundings;
 
+pub use crate::model::JournalLimits;
+
 /// Every setting, with fields named as the keys of `wfms.toml`.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -45,6 +47,8 @@ pub struct Settings {
     pub api: ApiSettings,
     /// How hosts hold and wait for locks.
     pub host: HostSettings,
+    /// What each instance's journal keeps.
+    pub journal: JournalLimits,
     /// What is deleted once it is old.
     pub retention: RetentionSettings,
     /// What is logged, and how.
@@ -88,6 +92,7 @@ impl Settings {
             shutdown: ShutdownSettings::default(),
             api: ApiSettings::default(),
             host: HostSettings::default(),
+            journal: JournalLimits::default(),
             retention: RetentionSettings::default(),
             log: LogSettings::default(),
             file: None,
@@ -112,6 +117,7 @@ impl Settings {
             shutdown: ShutdownSettings::read(&mut reader),
             api: ApiSettings::read(&mut reader),
             host: HostSettings::read(&mut reader),
+            journal: sections::read_journal(&mut reader),
             retention: RetentionSettings::read(&mut reader),
             log: LogSettings::read(&mut reader),
             file,

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::UnknownChoice;
 use super::reader::Reader;
-use super::values::{address, boolean, choice, duration, log_level, number};
+use super::values::{address, boolean, choice, duration, log_level, number, size};
+use crate::model::{JournalLimits, limits::STATE_BYTES};
 
 const DAY: Duration = Duration::from_hours(24);
 /// A hundred years of 365.25 days, as durations are written.
@@ -220,12 +221,20 @@ impl FromStr for OnLocked {
     }
 }
 
+pub(super) fn read_journal(reader: &mut Reader) -> JournalLimits {
+    let default = JournalLimits::default();
+    JournalLimits {
+        keep: reader.get("journal.keep", number(0..=10_000)).unwrap_or(default.keep),
+        max_state: reader.get("journal.max_state", size(STATE_BYTES)).unwrap_or(default.max_state),
+    }
+}
+
 /// `[retention]`: what is deleted once it is old. `None` keeps it for ever.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RetentionSettings {
     /// How long finished instances are kept.
     pub finished: Option<Duration>,
-    /// How long ended commands stay in the history.
+    /// How long ended commands and other acts stay on record.
     pub history: Option<Duration>,
     /// How long message ids are remembered. An instance keeps its last 32 for as long as it exists.
     pub message_ids: Duration,

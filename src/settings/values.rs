@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use humantime::format_duration;
 use strum::VariantArray;
 
@@ -59,6 +60,16 @@ pub(super) fn duration(range: RangeInclusive<Duration>) -> impl FnOnce(&str) -> 
             check_units(text).map_err(|error| error.message)?;
             Err(format!(r#"must be a duration with a unit, such as "250ms", "30s" or "7d", not {text:?}"#))
         }
+    }
+}
+
+pub(super) fn size(most: usize) -> impl FnOnce(&str) -> Result<usize, String> {
+    move |text| {
+        let bytes = text.parse::<ByteSize>().ok().and_then(|size| usize::try_from(size.as_u64()).ok());
+        let most_text = ByteSize::b(most as u64).display().iec();
+        bytes
+            .filter(|bytes| *bytes <= most)
+            .ok_or_else(|| format!(r#"must be a size such as "64KiB", up to {most_text}, not {text:?}"#))
     }
 }
 

@@ -15,6 +15,7 @@ mod manual;
 mod messages;
 mod moved_file;
 mod properties;
+mod repairs;
 mod settings;
 mod shared_file;
 mod store_faults;

@@ -15,12 +15,14 @@ use utoipa::ToSchema;
 use crate::{
     api::{
         Shared,
+        access::Traced,
         body::{Sent, reply},
-        params::{Id, NoParams, PageParams, Params},
+        params::{Acting, Id, NoParams, PageParams, Params},
         refusal::Answer,
     },
     model::{
-        Bulk, BulkId, BulkPlan, Error, Filter, NewBulk, Operation, Page, Rate, Request, Result, Token, limits::quoted,
+        Bulk, BulkId, BulkPlan, Error, Filter, NewBulk, Operation, Page, Rate, Repair, Request, Result, Role, Token,
+        limits::quoted,
     },
 };
 
@@ -32,7 +34,9 @@ pub(super) struct BulkBody {
     action: Operation,
     #[schema(value_type = Filter)]
     filter: FilterBody,
-    /// Why, for the history.
+    /// What a patch, a rewind or a move does.
+    with: Option<Repair>,
+    /// Why, for the record.
     reason: Option<String>,
     /// Lets a terminate replace commands that are being delivered.
     force: Option<bool>,
@@ -40,7 +44,7 @@ pub(super) struct BulkBody {
     #[schema(value_type = Option<u64>, minimum = 1)]
     limit: Option<NonZeroU64>,
     rate: Option<RateBody>,
-    /// Only counts the instances.
+    /// Only counts the instances, and shows what a repair would do to the first ten.
     dry_run: Option<bool>,
 }
 
@@ -70,6 +74,7 @@ pub(super) async fn start_bulk(
     State(shared): State<Shared>,
     _: NoParams,
     Extension(token): Extension<Token>,
+    Extension(Traced(traceparent)): Extension<Traced>,
     Sent(body, _): Sent<BulkBody>,
 ) -> Answer {
     let providers = shared.providers()?;
@@ -80,13 +85,15 @@ pub(super) async fn start_bulk(
             actor: token.name,
             reason: body.reason,
             force: body.force == Some(true),
+            repair: body.with,
+            traceparent,
         },
         filter: body.filter.pairs().and_then(|pairs| Filter::parse(pairs, now)).map_err(|error| error.at("filter"))?,
         limit: body.limit.map(u64::from),
         rate: body.rate.map(RateBody::read).transpose()?,
     };
     if body.dry_run == Some(true) {
-        return Ok(Json(providers.plan(&bulk).await?).into_response());
+        return reply(&shared, &providers.plan(&bulk).await?);
     }
     let bulk = providers.bulks.start(&bulk).await?;
     Ok((StatusCode::ACCEPTED, [(header::LOCATION, format!("/v1/bulk/{}", bulk.id))], Json(bulk)).into_response())
@@ -140,22 +147,42 @@ impl<'de> de::Visitor<'de> for FilterBody {
 #[utoipa::path(get, path = "/v1/bulk", tag = "bulk", params(PageParams), responses(
     (status = 200, description = "A page of actions.", body = Page<Bulk>),
 ))]
-pub(super) async fn list_bulks(State(shared): State<Shared>, params: Params) -> Answer {
-    reply(&shared, &shared.providers()?.bulks.list(params.only_page()?).await?)
+pub(super) async fn list_bulks(
+    State(shared): State<Shared>,
+    Extension(token): Extension<Token>,
+    params: Params,
+) -> Answer {
+    let Page { items, next } = shared.providers()?.bulks.list(params.only_page()?).await?;
+    reply(&shared, &Page { items: items.into_iter().map(|bulk| seen_by(&token, bulk)).collect(), next })
+}
+
+/// A patch holds a part of a state.
+fn seen_by(token: &Token, mut bulk: Bulk) -> Bulk {
+    bulk.asked.request.repair.take_if(|_| token.role != Role::Operator);
+    bulk
 }
 
 /// Shows the progress of an action on a filter.
 #[utoipa::path(get, path = "/v1/bulk/{id}", tag = "bulk", params(("id" = BulkId, Path)), responses(
     (status = 200, description = "The action.", body = Bulk),
 ))]
-pub(super) async fn show_bulk(State(shared): State<Shared>, _: NoParams, Id(id): Id<BulkId>) -> Answer<Json<Bulk>> {
-    Ok(Json(shared.providers()?.bulks.get(id).await?))
+pub(super) async fn show_bulk(
+    State(shared): State<Shared>,
+    _: NoParams,
+    Extension(token): Extension<Token>,
+    Id(id): Id<BulkId>,
+) -> Answer<Json<Bulk>> {
+    Ok(Json(seen_by(&token, shared.providers()?.bulks.get(id).await?)))
 }
 
 /// Stops an action on a filter, and withdraws its commands that are not being delivered.
-#[utoipa::path(post, path = "/v1/bulk/{id}/stop", tag = "bulk", params(("id" = BulkId, Path)), responses(
+#[utoipa::path(post, path = "/v1/bulk/{id}/stop", tag = "bulk", params(("id" = BulkId, Path), Acting), responses(
     (status = 200, description = "The action.", body = Bulk),
 ))]
-pub(super) async fn stop_bulk(State(shared): State<Shared>, _: NoParams, Id(id): Id<BulkId>) -> Answer<Json<Bulk>> {
-    Ok(Json(shared.providers()?.bulks.stop(id).await?))
+pub(super) async fn stop_bulk(
+    State(shared): State<Shared>,
+    Acting(actor): Acting,
+    Id(id): Id<BulkId>,
+) -> Answer<Json<Bulk>> {
+    Ok(Json(shared.providers()?.acting_as(actor).bulks.stop(id).await?))
 }

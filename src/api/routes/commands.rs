@@ -7,11 +7,12 @@ use utoipa::ToSchema;
 use crate::{
     api::{
         Shared,
+        access::Traced,
         body::Sent,
-        params::{Id, NoParams},
+        params::{Acting, Id, NoParams},
         refusal::Answer,
     },
-    model::{Accepted, Command, InstanceId, Operation, Receipt, Request, Token},
+    model::{Accepted, Command, Error, InstanceId, Operation, Receipt, Request, Token},
 };
 
 /// What to do to an instance.
@@ -20,7 +21,7 @@ use crate::{
 #[schema(examples(json!({"action": "suspend", "reason": "fraud check"})))]
 pub(super) struct CommandBody {
     action: Operation,
-    /// Why, for the history. It is not stored for `delete` and `withdraw`.
+    /// Why, for the record.
     reason: Option<String>,
     /// Lets a terminate replace a command that is being delivered.
     force: Option<bool>,
@@ -39,23 +40,27 @@ pub(super) async fn send_command(
     State(shared): State<Shared>,
     _: NoParams,
     Extension(token): Extension<Token>,
+    Extension(Traced(traceparent)): Extension<Traced>,
     Id(id): Id<InstanceId>,
     Sent(CommandBody { action, reason, force }, _): Sent<CommandBody>,
 ) -> Answer {
-    operate(&shared, &Request { action, actor: token.name, reason, force: force.unwrap_or(false) }, id).await
+    if action.is_repair() {
+        return Err(Error::invalid(format!("a {action} goes to /v1/instances/{id}/repairs")).into());
+    }
+    let request = Request { reason, force: force.unwrap_or(false), traceparent, ..Request::new(action, &token.name) };
+    operate(&shared, &request, id).await
 }
 
 /// Deletes an instance at once.
-#[utoipa::path(delete, path = "/v1/instances/{id}", tag = "commands", params(("id" = InstanceId, Path)), responses(
+#[utoipa::path(delete, path = "/v1/instances/{id}", tag = "commands", params(("id" = InstanceId, Path), Acting), responses(
     (status = 204, description = "It is gone."),
 ))]
 pub(super) async fn delete_instance(
     State(shared): State<Shared>,
-    _: NoParams,
-    Extension(token): Extension<Token>,
+    Acting(actor): Acting,
     Id(id): Id<InstanceId>,
 ) -> Answer {
-    operate(&shared, &Request::new(Operation::Delete, &token.name), id).await
+    operate(&shared, &Request { reason: actor.reason, ..Request::new(Operation::Delete, &actor.name) }, id).await
 }
 
 async fn operate(shared: &Shared, request: &Request, id: InstanceId) -> Answer {

@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use crate::{
     engine::Begun,
-    model::{Child, Error, Fence, Instance, Json, PostKind, Result, Trigger},
+    model::{Child, Error, Fence, Instance, Json, PostKind, Result, TraceParent, Trigger},
 };
 
 /// What the host does next.
@@ -64,6 +64,9 @@ pub(super) struct Locked {
     alone: bool,
     /// How many times in a row this timer, this work, this posted message or this cancel has been tried in vain.
     retries: u32,
+    /// The span that brought the step about, if it is part of a trace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    traceparent: Option<TraceParent>,
     instance: Instance,
 }
 
@@ -78,7 +81,7 @@ impl TryFrom<Begun> for Granted {
             Begun::Busy(busy) => return Err(busy.into()),
         };
         let (fence, created, alone, retries) = (held.fence, held.created, held.is_suspect(), held.retries());
-        let locked = Locked { fence, created, alone, retries, instance: held.instance };
+        let locked = Locked { fence, created, alone, retries, traceparent: held.trace(), instance: held.instance };
         Ok(match trigger {
             Trigger::Message(_) => Self::Message { message: None, message_id: None, locked },
             Trigger::Posted(post) if post.kind == PostKind::ChildEnd => Self::Child { child: held.message, locked },

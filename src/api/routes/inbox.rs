@@ -6,10 +6,10 @@ use crate::{
     api::{
         Shared,
         body::reply,
-        params::{Id, NoParams, PageParams, Params},
+        params::{Acting, Id, PageParams, Params},
         refusal::Answer,
     },
-    model::{ExplainedPost, InstanceId, Page, PostFilter, PostId, Posted, Role, Token},
+    model::{Actor, ExplainedPost, InstanceId, Page, PostFilter, PostId, Posted, Role, Token},
     provider::Mend,
 };
 
@@ -41,26 +41,30 @@ pub(super) async fn list_inbox(
 }
 
 /// Has a dead letter delivered again.
-#[utoipa::path(post, path = "/v1/inbox/{number}/retry", tag = "messages", params(("number" = PostId, Path)),
+#[utoipa::path(post, path = "/v1/inbox/{number}/retry", tag = "messages", params(("number" = PostId, Path), Acting),
     responses((status = 204, description = "It waits again.")),
 )]
-pub(super) async fn retry_message(State(shared): State<Shared>, _: NoParams, Id(id): Id<PostId>) -> Answer<StatusCode> {
-    mend(&shared, Mend::Retry, id).await
+pub(super) async fn retry_message(
+    State(shared): State<Shared>,
+    Acting(actor): Acting,
+    Id(id): Id<PostId>,
+) -> Answer<StatusCode> {
+    mend(&shared, Mend::Retry, id, &actor).await
 }
 
 /// Deletes a dead letter or a waiting message.
-#[utoipa::path(delete, path = "/v1/inbox/{number}", tag = "messages", params(("number" = PostId, Path)),
+#[utoipa::path(delete, path = "/v1/inbox/{number}", tag = "messages", params(("number" = PostId, Path), Acting),
     responses((status = 204, description = "It is gone.")),
 )]
 pub(super) async fn discard_message(
     State(shared): State<Shared>,
-    _: NoParams,
+    Acting(actor): Acting,
     Id(id): Id<PostId>,
 ) -> Answer<StatusCode> {
-    mend(&shared, Mend::Discard, id).await
+    mend(&shared, Mend::Discard, id, &actor).await
 }
 
-async fn mend(shared: &Shared, mend: Mend, id: PostId) -> Answer<StatusCode> {
-    shared.providers()?.inbox.mend(mend, &[id]).await?.pop().transpose()?;
+async fn mend(shared: &Shared, mend: Mend, id: PostId, by: &Actor) -> Answer<StatusCode> {
+    shared.providers()?.inbox.mend(mend, &[id], by).await?.pop().transpose()?;
     Ok(StatusCode::NO_CONTENT)
 }

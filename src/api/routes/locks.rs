@@ -15,11 +15,12 @@ use crate::{
         params::{Id, NoParams},
         refusal::{Answer, Limit},
     },
-    engine::{self, Begun, Holder, Taker, WaitPolicy},
+    engine::{self, Begun, Holder, Taker},
     model::{
         Code, Creation, Error, InstanceId, LockId, LockRequest, OwnerId, Purpose, Result, Service, Target, VirtualPath,
         parse_duration,
     },
+    provider::WaitPolicy,
     settings::OnLocked,
 };
 
@@ -138,6 +139,7 @@ pub(super) async fn take_lock(
         workflow,
         starts,
         takes_posts: body.inbox.unwrap_or_default(),
+        journal: shared.settings().journal,
         version_of: &version_of,
     };
     let started = Instant::now();

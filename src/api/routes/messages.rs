@@ -1,12 +1,13 @@
 //! Posting messages, and waiting for replies and results.
 
-use axum::{extract::State, http::StatusCode, response::IntoResponse};
+use axum::{Extension, extract::State, http::StatusCode, response::IntoResponse};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::{
     api::{
         Shared,
+        access::Traced,
         body::{SentList, parse_item, reply},
         params::{NoParams, Params},
         refusal::Answer,
@@ -37,7 +38,12 @@ struct Replied {
     (status = 422, description = "It is a dead letter.", body = Problem, content_type = "application/problem+json"),
     (status = 500, description = "Its step has faulted the instance.", body = Problem, content_type = "application/problem+json"),
 ))]
-pub(super) async fn post_messages(State(shared): State<Shared>, _: NoParams, sent: SentList) -> Answer {
+pub(super) async fn post_messages(
+    State(shared): State<Shared>,
+    _: NoParams,
+    Extension(Traced(traceparent)): Extension<Traced>,
+    sent: SentList,
+) -> Answer {
     let (providers, mut posts) = (shared.providers()?, Vec::<Post>::new());
     for (item, number) in sent.items()?.into_iter().zip(1..) {
         posts.push(parse_item(item).map_err(|mut refusal| {
@@ -47,6 +53,7 @@ pub(super) async fn post_messages(State(shared): State<Shared>, _: NoParams, sen
             refusal
         })?);
     }
+    posts.iter_mut().for_each(|post| post.traceparent = post.traceparent.or(traceparent));
     let posted = match &posts[..] {
         [post @ Post { wait: Some(_), .. }] if !sent.is_array() => {
             let _place = waiting::admit(&shared, post.wait)?;

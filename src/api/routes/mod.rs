@@ -6,6 +6,7 @@ mod grants;
 mod health;
 mod inbox;
 mod instances;
+mod journal;
 mod locks;
 mod messages;
 mod owners;
@@ -37,6 +38,8 @@ pub(super) fn all(shared: &Shared) -> Router<Shared> {
         (Read, routes!(records::list_queue)),
         (Read, routes!(records::list_errors)),
         (Read, routes!(records::list_history)),
+        (Read, routes!(records::list_audit)),
+        (Read, routes!(journal::list_steps)),
         (Read, routes!(records::show_status)),
         (Read, routes!(bulk::list_bulks)),
         (Read, routes!(bulk::show_bulk)),
@@ -44,6 +47,7 @@ pub(super) fn all(shared: &Shared) -> Router<Shared> {
         (Operate, routes!(instances::import_instance)),
         (Operate, routes!(commands::send_command)),
         (Operate, routes!(commands::delete_instance)),
+        (Operate, routes!(journal::repair_instance)),
         (Operate, routes!(bulk::start_bulk)),
         (Operate, routes!(bulk::stop_bulk)),
         (Host, routes!(owners::register_owner)),

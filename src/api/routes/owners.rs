@@ -78,8 +78,9 @@ pub(super) async fn register_owner(
     schedules.iter().try_for_each(|schedule| schedule.ticks().map(drop))?;
     providers.store.register_owner(&owner).await?;
     if let Some(serves) = &owner.serves {
+        let declaring = providers.acting_as(owner.actor()).schedules;
         for schedule in schedules {
-            providers.schedules.replace(serves.declare(schedule)).await?;
+            declaring.replace(serves.declare(schedule)).await?;
         }
     }
     // A client that reads whole seconds into an integer would fail on `10.0`.

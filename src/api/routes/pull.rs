@@ -22,14 +22,14 @@ use crate::{
         waiting,
     },
     dispatch::NOT_APPLIED,
-    engine::{self, Begun, Holder, Taker, WaitPolicy},
+    engine::{self, Begun, Holder, Taker},
     host::problem::Problem,
     model::{
         Claim, ClaimRequest, Code, Error, Failure, InstanceId, Json, KnownService, LockId, LockRequest, OwnerId,
         Purpose, Result, RetrySchedule, Service, Signal, Span, Target, Topic, Trigger, Verdict, VirtualPath,
         limits::STATE_BYTES,
     },
-    provider::Providers,
+    provider::{Providers, WaitPolicy},
     settings::OnLocked,
 };
 
@@ -201,16 +201,23 @@ impl Puller {
         let purpose = if claim.is_some() { Purpose::Control } else { Purpose::Run };
         let request = LockRequest { alone: true, ..LockRequest::new(self.body.owner, Target::Id(instance), purpose) };
         let version_of = |name: &str| self.body.workflows.as_ref().map_or(Some(u32::MAX), |all| all.get(name).copied());
-        let taker =
-            Taker { holder: Holder::Remote, workflow: None, starts: false, takes_posts: true, version_of: &version_of };
+        let taker = Taker {
+            holder: Holder::Remote,
+            workflow: None,
+            starts: false,
+            takes_posts: true,
+            journal: self.shared.settings().journal,
+            version_of: &version_of,
+        };
         let at_once = WaitPolicy { on_locked: OnLocked::NoRetry, lock_wait: Duration::ZERO };
         let begun = engine::begin(&self.providers, &request, at_once, &taker).await?;
         let mut bytes = 0;
         if let Begun::Step(held, trigger) = &begun {
             bytes = held.instance.state.iter().chain(&held.message).map(|json: &Json| json.text().len()).sum();
-            if let Trigger::Cancel { command, reason, retries, .. } = trigger.clone() {
-                let claim = claim.map(|claim| claim.token);
-                self.providers.store.assign(held.lock, &Trigger::Cancel { command, reason, retries, claim }).await?;
+            let mut trigger = trigger.clone();
+            if let Trigger::Cancel { claim: token, .. } = &mut trigger {
+                *token = claim.map(|claim| claim.token);
+                self.providers.store.assign(held.lock, &trigger).await?;
             }
         }
         let granted = Granted::try_from(begun)?;

@@ -6,8 +6,8 @@ use serde::{Deserialize, Deserializer, de};
 use utoipa::ToSchema;
 
 use crate::model::{
-    Changes, Failure, Fence, InstanceId, Json, LockId, Post, Property, RetryPolicy, Span, Status, StepOutcome, When,
-    limits,
+    Changes, Failure, Fence, Held, InstanceId, Json, LockId, Post, Property, RetryPolicy, Span, Status, StepOutcome,
+    TraceParent, When, limits,
 };
 
 /// What a step changed. A field that is left out keeps its value.
@@ -53,6 +53,14 @@ pub(super) struct SaveBody {
     retry: Option<RetryBody>,
     /// Refuses the message or the cancel, and leaves the instance as it was. A posted message becomes a dead letter.
     reject: Option<FailureBody>,
+    /// The message that was sent, for the journal. The store has a posted one already.
+    #[serde(default, deserialize_with = "Json::present")]
+    #[schema(value_type = Json)]
+    input: Option<Json>,
+    /// False keeps this workflow's states and inputs out of the journal. It has to be in every save.
+    journal_data: Option<bool>,
+    /// The host's own span of the step. Without it, a daemon that exports traces makes one.
+    traceparent: Option<TraceParent>,
     /// Keeps the lock after the save.
     pub(super) keep_lock: Option<bool>,
 }
@@ -67,6 +75,9 @@ struct FailureBody {
     /// What happened.
     #[schema(value_type = Option<String>)]
     message: Option<AnyText>,
+    /// Where in the code, for the journal.
+    #[schema(value_type = Option<String>)]
+    stack: Option<AnyText>,
 }
 
 /// Why a step should be tried again, and how.
@@ -79,6 +90,9 @@ struct RetryBody {
     /// What happened.
     #[schema(value_type = Option<String>)]
     message: Option<AnyText>,
+    /// Where in the code, for the journal.
+    #[schema(value_type = Option<String>)]
+    stack: Option<AnyText>,
     /// The wait before the next attempt, such as `5s`. The default is 1 s, doubling up to 60 s.
     #[schema(value_type = Option<String>)]
     after: Option<Span>,
@@ -87,7 +101,7 @@ struct RetryBody {
 }
 
 impl From<FailureBody> for Failure {
-    fn from(FailureBody { code, message }: FailureBody) -> Self {
+    fn from(FailureBody { code, message, .. }: FailureBody) -> Self {
         Self { code: code.0, message: message.map(|message| message.0).unwrap_or_default() }
     }
 }
@@ -115,12 +129,28 @@ impl<'de> Deserialize<'de> for AnyText {
     }
 }
 
+impl SaveBody {
+    /// Adds to `held` what the body says of the step, and returns its outcome.
+    pub(super) fn conclude(mut self, held: &mut Held) -> StepOutcome {
+        let stacks = [
+            self.fault.as_mut().map(|it| &mut it.stack),
+            self.retry.as_mut().map(|it| &mut it.stack),
+            self.reject.as_mut().map(|it| &mut it.stack),
+        ];
+        held.step.stack = stacks.into_iter().flatten().next().and_then(Option::take).map(|stack| stack.0);
+        held.step.limits = held.step.limits.with_data(self.journal_data.unwrap_or(true));
+        (held.step.knows_workflow, held.step.span) = (true, self.traceparent);
+        held.message = held.message.take().or(self.input.take());
+        self.into()
+    }
+}
+
 impl From<SaveBody> for StepOutcome {
     fn from(body: SaveBody) -> Self {
         match body {
             SaveBody { fault: Some(failure), .. } => Self::Fault(failure.into()),
-            SaveBody { retry: Some(RetryBody { code, message, after, max_attempts }), .. } => Self::Retry(
-                FailureBody { code, message }.into(),
+            SaveBody { retry: Some(RetryBody { code, message, after, max_attempts, .. }), .. } => Self::Retry(
+                FailureBody { code, message, stack: None }.into(),
                 RetryPolicy { after: after.map(|span| span.0), max_attempts },
             ),
             SaveBody { reject: Some(failure), .. } => Self::Reject(failure.into()),

@@ -18,6 +18,7 @@ use crate::{
         Action, Claim, Error, Failure, Fence, Held, LockId, Result, RetrySchedule, SaveId, SaveKey, Saved, StepOutcome,
         Trigger,
     },
+    telemetry::{Span, SpanKind},
 };
 
 /// A save that is durable.
@@ -97,21 +98,40 @@ async fn save_one(shared: &Shared, lock: LockId, body: SaveBody, bytes: &[u8]) -
     let store = shared.providers()?.store;
     let (instance, fence, keep) = (body.instance, body.fence, body.keep_lock.unwrap_or_default());
     let id = SaveId::of_request(lock, fence, bytes);
-    let Some(mut held) = store.held(lock).await?.filter(|held| held.instance.id == instance && held.fence == fence)
+    let Some(mut held) = held(shared, lock).await?.filter(|held| held.instance.id == instance && held.fence == fence)
     else {
         let Saved { fence, wanted, .. } = store.repeat(SaveKey { instance, lock, fence, id }).await?;
         return Ok(SaveReceipt { fence, wanted });
     };
-    match commit(shared, &mut held, Ok(body.into()), id, keep).await? {
+    let outcome = body.conclude(&mut held);
+    match commit(shared, &mut held, Ok(outcome), id, keep).await? {
         Committed { refusal: Some(error), .. } => Err(faulted(error).into()),
         Committed { wanted, .. } => Ok(SaveReceipt { fence: held.fence, wanted }),
     }
 }
 
+async fn held(shared: &Shared, lock: LockId) -> Result<Option<Held>> {
+    let mut held = shared.providers()?.store.held(lock).await?;
+    held.iter_mut().for_each(|held| held.step.limits = shared.settings().journal);
+    Ok(held)
+}
+
+/// The span of a step whose host has made none. It ends with the commit.
+fn trace(held: &mut Held, failure: Option<&Failure>) -> Option<Span> {
+    let parent = held.trace().filter(|_| held.step.span.is_none())?;
+    let ago = (held.clock.earliest() - held.step.began_at).to_std().unwrap_or_default();
+    let mut span = Span::start(|| held.span_name(), SpanKind::Consumer, Some(parent), ago);
+    span.set("wfms.workflow", || held.instance.workflow.clone());
+    span.set("wfms.instance", || held.instance.id.to_string());
+    failure.iter().for_each(|failure| span.fail(&failure.code));
+    held.step.span = span.traceparent();
+    Some(span)
+}
+
 /// A body that cannot be read ends its step as any other refused save does.
 async fn unreadable(shared: &Shared, lock: LockId, mut refusal: Refusal) -> Result<Refusal> {
     if refusal.is_final()
-        && let Some(mut held) = shared.providers()?.store.held(lock).await?
+        && let Some(mut held) = held(shared, lock).await?
     {
         match commit(shared, &mut held, Err(refusal.error.clone()), SaveId::generate(), false).await {
             Ok(_) => refusal.error = faulted(refusal.error),
@@ -136,7 +156,8 @@ pub(super) async fn release_lock(
     Id(lock): Id<LockId>,
 ) -> Answer<StatusCode> {
     let store = &*shared.providers()?.store;
-    if let Some(mut held) = store.held(lock).await?.filter(|held| matches!(held.trigger, Some(Trigger::Cancel { .. })))
+    if let Some(mut held) =
+        held(&shared, lock).await?.filter(|held| matches!(held.trigger, Some(Trigger::Cancel { .. })))
     {
         let rejected = StepOutcome::Reject(Failure::new("rejected", "the host released the lock"));
         // Any other failure means that the lock has gone already.
@@ -165,13 +186,23 @@ async fn commit(
         }
         _ => None,
     };
+    let _span = trace(held, failure.as_ref());
     let committed =
         engine::commit(&providers, held, outcome, Committer { holder: Holder::Remote, id }, &|_| keep_lock).await?;
-    if let Some(Trigger::Cancel { command, reason, retries, claim: Some(token) }) = trigger
+    if let Some(Trigger::Cancel { command, reason, retries, traceparent, claim: Some(token), .. }) = trigger
         && let Some(failure) = failure.or_else(|| committed.refusal.clone().map(Into::into))
     {
         let (instance, service, settings) = (held.instance.id, held.instance.service().into(), shared.settings());
-        let claim = Claim { command, instance, action: Action::Cancel, attempt: retries + 1, reason, service, token };
+        let claim = Claim {
+            command,
+            instance,
+            action: Action::Cancel,
+            attempt: retries + 1,
+            reason,
+            traceparent,
+            service,
+            token,
+        };
         let verdict = RetrySchedule::from(&settings.dispatch).verdict(claim.attempt, failure.as_workflows());
         // If this fails, the claim runs out and the command comes again.
         let _lost = providers.control.report(&settings.machine, &[claim.report(verdict)]).await;

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use axum::{extract::State, http::StatusCode};
+use axum::{Extension, extract::State, http::StatusCode};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -11,10 +11,10 @@ use crate::{
         Shared,
         body::{Sent, reply},
         limits::PAGE_ITEMS,
-        params::{Id, NoParams, Params},
+        params::{Acting, Id, NoParams, Params},
         refusal::Answer,
     },
-    model::{Error, Page, Schedule, ScheduleInfo, Timestamp, When},
+    model::{Error, Page, Schedule, ScheduleInfo, Timestamp, Token, When},
 };
 
 /// A schedule's name in a route's path.
@@ -38,16 +38,17 @@ pub(super) async fn list_schedules(State(shared): State<Shared>, _: NoParams) ->
 
 /// Adds a schedule. A repeat changes nothing, and another schedule of that name is `key-taken`.
 #[utoipa::path(post, path = "/v1/schedules", tag = "schedules", request_body = Schedule,
-    params(("replace" = Option<bool>, Query, description = "Changes the schedule of that name instead.")),
+    params(("replace" = Option<bool>, Query, description = "Changes the schedule of that name instead."), Acting),
     responses((status = 200, description = "It is in the store.", body = ScheduleInfo)),
 )]
 pub(super) async fn create_schedule(
     State(shared): State<Shared>,
+    Extension(token): Extension<Token>,
     mut params: Params,
     sent: Answer<Sent<Schedule>>,
 ) -> Answer {
-    let (schedules, replaces) = (shared.providers()?.schedules, params.flag("replace")?.unwrap_or_default());
-    params.finish()?;
+    let replaces = params.flag("replace")?.unwrap_or_default();
+    let schedules = shared.providers()?.acting_as(params.actor(&token)?).schedules;
     let Sent(schedule, _buffer) = sent?;
     reply(&shared, &if replaces { schedules.replace(schedule).await? } else { schedules.create(schedule).await? })
 }
@@ -76,43 +77,51 @@ pub(super) async fn list_ticks(State(shared): State<Shared>, Id(Name(name)): Id<
 }
 
 /// Stops a schedule's ticks.
-#[utoipa::path(post, path = "/v1/schedules/{name}/pause", tag = "schedules", params(("name" = String, Path)),
+#[utoipa::path(post, path = "/v1/schedules/{name}/pause", tag = "schedules", params(("name" = String, Path), Acting),
     responses((status = 200, description = "It is paused.", body = ScheduleInfo)),
 )]
-pub(super) async fn pause_schedule(State(shared): State<Shared>, _: NoParams, Id(Name(name)): Id<Name>) -> Answer {
-    reply(&shared, &shared.providers()?.schedules.set_paused(&name, true).await?)
+pub(super) async fn pause_schedule(
+    State(shared): State<Shared>,
+    Acting(actor): Acting,
+    Id(Name(name)): Id<Name>,
+) -> Answer {
+    reply(&shared, &shared.providers()?.acting_as(actor).schedules.set_paused(&name, true).await?)
 }
 
 /// Lets a schedule go on from its next tick.
-#[utoipa::path(post, path = "/v1/schedules/{name}/resume", tag = "schedules", params(("name" = String, Path)),
+#[utoipa::path(post, path = "/v1/schedules/{name}/resume", tag = "schedules", params(("name" = String, Path), Acting),
     responses((status = 200, description = "It is not paused.", body = ScheduleInfo)),
 )]
-pub(super) async fn resume_schedule(State(shared): State<Shared>, _: NoParams, Id(Name(name)): Id<Name>) -> Answer {
-    reply(&shared, &shared.providers()?.schedules.set_paused(&name, false).await?)
+pub(super) async fn resume_schedule(
+    State(shared): State<Shared>,
+    Acting(actor): Acting,
+    Id(Name(name)): Id<Name>,
+) -> Answer {
+    reply(&shared, &shared.providers()?.acting_as(actor).schedules.set_paused(&name, false).await?)
 }
 
 /// Posts a tick now.
-#[utoipa::path(post, path = "/v1/schedules/{name}/run", tag = "schedules", params(("name" = String, Path)),
+#[utoipa::path(post, path = "/v1/schedules/{name}/run", tag = "schedules", params(("name" = String, Path), Acting),
     responses((status = 202, description = "It is posted.")),
 )]
 pub(super) async fn run_schedule(
     State(shared): State<Shared>,
-    _: NoParams,
+    Acting(actor): Acting,
     Id(Name(name)): Id<Name>,
 ) -> Answer<StatusCode> {
-    shared.providers()?.schedules.run(&name).await?;
+    shared.providers()?.acting_as(actor).schedules.run(&name).await?;
     Ok(StatusCode::ACCEPTED)
 }
 
 /// Deletes a schedule. What it has posted stays.
-#[utoipa::path(delete, path = "/v1/schedules/{name}", tag = "schedules", params(("name" = String, Path)),
+#[utoipa::path(delete, path = "/v1/schedules/{name}", tag = "schedules", params(("name" = String, Path), Acting),
     responses((status = 204, description = "It is gone.")),
 )]
 pub(super) async fn delete_schedule(
     State(shared): State<Shared>,
-    _: NoParams,
+    Acting(actor): Acting,
     Id(Name(name)): Id<Name>,
 ) -> Answer<StatusCode> {
-    shared.providers()?.schedules.delete(&name).await?;
+    shared.providers()?.acting_as(actor).schedules.delete(&name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 
 use super::{
-    Manner,
+    Manner, repair,
     wait::{Watch, note_if_no_daemon, patiently},
 };
 use crate::{
@@ -73,6 +73,9 @@ async fn print_plan(plan: &BulkPlan, session: &Session) -> Result<()> {
     out.result(plan, || {
         let first = if sample.is_empty() { "" } else { ", starting with:" };
         out.line(format_args!("Would {}{first}", describe(plan)))?;
+        if plan.asked.request.action.is_repair() {
+            return repair::print_sample(plan.asked.request.action, &plan.sample, out);
+        }
         Table::new(out, list::COLUMNS).print(sample.iter().map(|instance| list::row(instance, session)))
     })
 }
@@ -84,7 +87,9 @@ pub(in crate::cli) async fn follow(bulk: Bulk, wait: bool, session: &Session) ->
         watch(bulk, wait, session).await.with_context(|| format!("lost track of bulk action {id}, which goes on"))?;
     let summary = format!("Bulk action {id} is {}: {}", bulk.state, progress_of(&bulk));
     session.out.result(&bulk, || session.out.line(summary))?;
-    if bulk.refused > 0 {
+    if bulk.asked.request.action.is_repair() {
+        repair::explain_bulk(&bulk, session).await?;
+    } else if bulk.refused > 0 {
         note("An instance refuses when it has finished, or while another command is being delivered to it.");
     }
     if bulk.failed > 0 {

@@ -98,7 +98,7 @@ fn print_receipt(id: InstanceId, receipt: Receipt, out: &Output) -> Result<()> {
     }
 }
 
-fn print_refusal(id: Option<InstanceId>, error: &Error, out: &Output) -> Result<()> {
+pub(super) fn print_refusal(id: Option<InstanceId>, error: &Error, out: &Output) -> Result<()> {
     let Error { code, message } = error;
     complain(format_args!("{message} ({code})"));
     if out.json {

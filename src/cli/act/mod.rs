@@ -1,28 +1,34 @@
-//! `suspend`, `resume`, `cancel`, `terminate`, `delete`, `retry` and `withdraw`: what they share, and their targets.
+//! The commands that act on instances: what they share, and their targets.
 
 mod by_filter;
 mod by_id;
 mod ids;
+mod repair;
 mod wait;
 
-use std::{env, num::NonZeroU64, process::ExitCode};
+use std::{num::NonZeroU64, process::ExitCode};
 
 use anyhow::{Result, bail};
 use clap::Args;
 
-pub(super) use self::by_filter::follow;
 use self::ids::Ids;
-use super::{filter::FilterArgs, session::Session};
-use crate::model::{Error, NewBulk, Operation, Rate, Request};
+pub(super) use self::{
+    by_filter::follow,
+    repair::{MoveArgs, PatchArgs, RewindArgs},
+};
+use super::{
+    filter::FilterArgs,
+    session::{Session, Why},
+};
+use crate::model::{Error, NewBulk, Operation, Rate, Repair, Request};
 
 #[derive(Args)]
 pub(super) struct ActArgs {
     /// Instance ids, or - to read ids or --json lines from standard input; or else give a filter
     #[arg(value_name = "ID")]
     ids: Vec<String>,
-    /// Why, for the history; delete and withdraw keep it only with a filter, in the bulk action
-    #[arg(long, value_name = "TEXT")]
-    reason: Option<String>,
+    #[command(flatten)]
+    why: Why,
     #[command(flatten)]
     manner: Manner,
     /// With a filter: only the newest N that match
@@ -49,7 +55,16 @@ struct Manner {
 }
 
 pub(super) async fn run(action: Operation, force: bool, args: ActArgs, session: &Session) -> Result<ExitCode> {
-    let request = Request { action, actor: actor(), reason: args.reason, force };
+    act(Request { force, ..Request::new(action, "") }, args, session).await
+}
+
+pub(super) async fn repair(repair: Repair, args: ActArgs, session: &Session) -> Result<ExitCode> {
+    act(Request::repair(repair, "")?, args, session).await
+}
+
+async fn act(request: Request, args: ActArgs, session: &Session) -> Result<ExitCode> {
+    let (action, actor) = (request.action, args.why.actor()?);
+    let request = Request { actor: actor.name, reason: actor.reason, traceparent: session.traceparent, ..request };
     request.check()?;
     let filter = args.filter.parse(session.now)?;
     if args.ids.is_empty() {
@@ -67,11 +82,8 @@ pub(super) async fn run(action: Operation, force: bool, args: ActArgs, session: 
     if args.limit.is_some() || args.rate.is_some() {
         bail!(Error::invalid("--limit and --rate go with a filter, not with ids"));
     }
-    by_id::run(&request, Ids::from_args(&args.ids)?, args.manner, session).await
-}
-
-/// Who the history says asked: the person, even behind `sudo`.
-fn actor() -> String {
-    let behind_sudo = env::var("SUDO_USER").ok().filter(|name| !name.is_empty());
-    behind_sudo.or_else(|| whoami::username().ok()).unwrap_or_else(|| "unknown".to_owned())
+    match Ids::from_args(&args.ids)? {
+        ids if action.is_repair() => repair::by_id(&request, ids, args.manner.dry_run, session).await,
+        ids => by_id::run(&request, ids, args.manner, session).await,
+    }
 }

@@ -1,5 +1,6 @@
 //! Actions on a filter, on any store. Each is a record with a position in the list of its instances.
 
+mod repair_step;
 mod step;
 mod stored;
 
@@ -7,20 +8,22 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
 
-use self::stored::{Asked, KIND, Progress, Stored, Value};
+use self::stored::{KIND, Progress, Stored, Value};
 use super::{
     control::{Control, Scope},
     query::{Outcomes, Query},
     record::{RecordWrite, Records, Which},
+    repairs::Repairs,
 };
 use crate::model::{
-    Bulk, BulkId, BulkState, Code, Cursor, Error, Json, NewBulk, Operation, Page, PageRequest, Request, Result,
-    Timestamp,
+    Act, Actor, Bulk, BulkId, BulkState, Code, Cursor, Error, Json, NewBulk, Operation, Page, PageRequest, Request,
+    Result, Timestamp,
 };
 
 /// The record whose version is the number of the latest action.
 const COUNTER: &str = "counter";
-/// How long the others leave a step to whoever began it. If that one is merely slow, only one of them commits.
+/// How long the others leave a step to whoever began it. If that one is merely slow, only one of them commits, so each
+/// further try gets twice the time for a quarter of the instances.
 const STEP: Duration = Duration::from_secs(2);
 /// How soon those others look again.
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
@@ -39,17 +42,22 @@ pub enum Advance {
 pub struct Bulks {
     pub(super) query: Arc<dyn Query>,
     pub(super) control: Arc<dyn Control>,
+    pub(super) repairs: Repairs,
+    pub(super) by: Arc<Actor>,
 }
 
 impl Bulks {
     /// Records the action, [narrowed](NewBulk::narrowed), and counts its instances, without touching any.
     pub async fn start(&self, bulk: &NewBulk) -> Result<Bulk> {
         let bulk = bulk.narrowed()?;
+        if bulk.request.action.is_repair() {
+            self.repairs.check(&bulk.request).await?;
+        }
         let newest = self.query.cursors(&bulk.filter, PageRequest::first(1)).await?.items.pop();
         let position = newest.map_or(Cursor { major: i64::MIN, minor: 0 }, Cursor::successor).to_string();
         let progress = Progress { total: bulk.total_of(self.query.total(&bulk.filter).await?), ..Progress::default() };
         let (id, epoch) = (self.next_id().await?, Timestamp::UNIX_EPOCH);
-        let value = Value { asked: Asked::of(&bulk), position, progress };
+        let value = Value { position, progress, ..Value::new(&bulk) };
         let stored = Stored { id, version: 0, created_at: epoch, next_at: Some(epoch), value };
         if !self.control.write_record(&stored.write()?).await? {
             return Err(Error::new(Code::Internal, format!("the store has a bulk action {id} already")));
@@ -62,16 +70,25 @@ impl Bulks {
         let (mut stored, now) = self.read(id).await?;
         match stored.next_at.map(|next| (next - now).to_std().unwrap_or_default()) {
             None => return Ok(Advance::Finished),
-            Some(Duration::ZERO) => stored.next_at = Some(now + STEP),
+            Some(Duration::ZERO) => stored.next_at = Some(now + STEP * (1 << stored.value.tries.min(4))),
             Some(wait) => return Ok(Advance::Again(wait.min(LOOK_AGAIN))),
         }
+        let shrink = 2 * stored.value.tries.min(8);
+        stored.value.tries += 1;
         if !self.control.write_record(&RecordWrite { durable: false, ..stored.write()? }).await? {
             return Ok(Advance::Again(Duration::ZERO));
         }
-        stored.version += 1;
-        Ok(step::take_up_next(&*self.query, &*self.control, stored, now)
-            .await?
-            .map_or(Advance::Finished, Advance::Again))
+        (stored.version, stored.value.tries) = (stored.version + 1, 0);
+        let (bulk, unchanged) = stored.value.asked.read()?;
+        let pause = if !unchanged {
+            stored.stop(now);
+            (!self.control.write_record(&stored.write()?).await?).then_some(Duration::ZERO)
+        } else if bulk.request.action.is_repair() {
+            repair_step::repair_next(&self.repairs, &bulk, stored, shrink, now).await?
+        } else {
+            step::take_up_next(&*self.query, &*self.control, &bulk, stored, shrink, now).await?
+        };
+        Ok(pause.map_or(Advance::Finished, Advance::Again))
     }
 
     /// The actions that still have instances to take up, oldest first.
@@ -105,8 +122,10 @@ impl Bulks {
         if self.get(id).await?.state != BulkState::Done {
             loop {
                 let (mut stored, now) = self.read(id).await?;
+                let act = Act { bulk: Some(id), ..self.by.act("stop", format!("bulk action {id}")) };
+                let act = Some(act).filter(|_| !stored.value.progress.stopped);
                 stored.stop(now);
-                if self.control.write_record(&stored.write()?).await? {
+                if self.control.write_record(&RecordWrite { act, ..stored.write()? }).await? {
                     break;
                 }
             }

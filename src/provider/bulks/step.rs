@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::stored::Stored;
 use crate::{
-    model::{Code, PageRequest, Rate, Receipt, Result, Timestamp},
+    model::{Code, NewBulk, PageRequest, Receipt, Result, Timestamp},
     provider::{
         control::{BulkStep, Control, Scope},
         query::Query,
@@ -14,19 +14,17 @@ use crate::{
 /// The most instances in one transaction.
 pub(super) const CHUNK: usize = 2000;
 
-/// Returns the pause before the next step, if there may be one. `began` is the store's time.
+/// Returns the pause before the next step, if there may be one. `began` is the store's time. The number of instances is
+/// halved `shrink` times.
 pub(super) async fn take_up_next(
     query: &dyn Query,
     control: &dyn Control,
-    mut stored: Stored,
+    bulk: &NewBulk,
+    stored: Stored,
+    shrink: u32,
     began: Timestamp,
 ) -> Result<Option<Duration>> {
-    let (started, (bulk, unchanged)) = (Instant::now(), stored.value.asked.read()?);
-    if !unchanged {
-        stored.stop(began);
-        return Ok((!control.write_record(&stored.write()?).await?).then_some(Duration::ZERO));
-    }
-    let (chunk, pause) = bulk.rate.map_or((CHUNK, Duration::ZERO), Rate::pace);
+    let (started, (chunk, pause)) = (Instant::now(), bulk.pace((CHUNK >> shrink).max(1)));
     let allowed = bulk.limit.map_or(u64::MAX, |limit| limit.saturating_sub(stored.value.progress.taken));
     // The search may be long, so it is done before the transaction that writes.
     let page = PageRequest { limit: allowed.min(chunk as u64) as usize, after: Some(stored.value.position.parse()?) };

@@ -6,10 +6,14 @@ use chrono::serde::ts_microseconds_option;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Bulk, BulkId, BulkState, Filter, Json, NewBulk, Operation, Rate, Request, Result, Timestamp},
+    model::{
+        Bulk, BulkId, BulkState, Filter, Json, NewBulk, Operation, Rate, Repair, Request, Result, Timestamp,
+        TraceParent,
+    },
     provider::{
         query::Outcomes,
         record::{Record, RecordWrite},
+        repairs::Open,
     },
 };
 
@@ -27,6 +31,8 @@ pub(super) struct Asked {
     actor: String,
     reason: Option<String>,
     force: bool,
+    repair: Option<Repair>,
+    traceparent: Option<TraceParent>,
     filter: Vec<(String, String)>,
     /// Whether quotes in the filter are quotes. Release 0.1 took them literally.
     #[serde(default)]
@@ -36,19 +42,33 @@ pub(super) struct Asked {
 }
 
 impl Asked {
-    pub(super) fn of(bulk: &NewBulk) -> Self {
-        let Request { action, actor, reason, force } = bulk.request.clone();
+    fn of(bulk: &NewBulk) -> Self {
+        let Request { action, actor, reason, force, repair, traceparent } = bulk.request.clone();
         let filter = bulk.filter.to_pairs().into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        Self { action, actor, reason, force, filter, quotes: true, limit: bulk.limit, rate: bulk.rate }
+        Self {
+            action,
+            actor,
+            reason,
+            force,
+            repair,
+            traceparent,
+            filter,
+            quotes: true,
+            limit: bulk.limit,
+            rate: bulk.rate,
+        }
     }
 
     /// With whether its filter still means what it meant when it was stored.
     pub(super) fn read(&self) -> Result<(NewBulk, bool)> {
-        let Self { action, actor, reason, force, filter, quotes, limit, rate } = self.clone();
+        let Self { action, actor, reason, force, repair, traceparent, filter, quotes, limit, rate } = self.clone();
         // Ages were turned into times before the filter was stored.
         let (filter, unchanged) =
             if quotes { (Filter::parse(filter, Timestamp::UNIX_EPOCH)?, true) } else { Filter::read_literal(&filter)? };
-        Ok((NewBulk { request: Request { action, actor, reason, force }, filter, limit, rate }, unchanged))
+        Ok((
+            NewBulk { request: Request { action, actor, reason, force, repair, traceparent }, filter, limit, rate },
+            unchanged,
+        ))
     }
 }
 
@@ -60,6 +80,21 @@ pub(super) struct Value {
     pub(super) position: String,
     #[serde(flatten)]
     pub(super) progress: Progress,
+    /// How often the next step has been begun.
+    #[serde(default)]
+    pub(super) tries: u32,
+    /// For a repair: the instances before the position that it has yet to deal with, and whether none come after.
+    #[serde(default)]
+    pub(super) open: Vec<Open>,
+    #[serde(default)]
+    pub(super) searched: bool,
+}
+
+impl Value {
+    pub(super) fn new(bulk: &NewBulk) -> Self {
+        let (position, progress) = Default::default();
+        Self { asked: Asked::of(bulk), position, progress, tries: 0, open: Vec::new(), searched: false }
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

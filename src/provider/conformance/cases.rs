@@ -158,6 +158,29 @@ macro_rules! __conformance_cases {
                 a_child_that_is_busy_with_a_command_is_canceled_afterwards,
                 retention_spares_a_child_until_its_parent_has_finished,
             ]
+            journal: [
+                each_commit_leaves_an_entry_with_the_instance_after_it,
+                the_repeats_of_a_failure_share_an_entry,
+                the_journal_keeps_what_the_last_step_said,
+                the_journal_goes_with_its_instance,
+                a_discard_and_a_cancel_that_is_given_up_are_in_the_journal,
+                a_trace_stays_with_a_message_its_timer_and_a_command,
+            ]
+            repairs: [
+                a_patch_is_journaled_and_a_rewind_undoes_it,
+                a_rewind_brings_back_a_finished_instance_and_says_what_it_drops,
+                a_child_whose_parent_has_been_told_stays_finished,
+                a_move_takes_timers_messages_and_the_command_along,
+                of_two_that_move_to_one_key_one_is_refused,
+                a_repair_is_fenced,
+                a_repair_waits_for_the_step_that_is_running,
+                a_repair_by_filter_reaches_each_once_and_refuses_some_alone,
+                retention_spares_what_a_racing_repair_has_reached,
+            ]
+            audit: [
+                the_record_outlives_an_instance_and_is_found_by_its_key,
+                acts_on_tokens_schedules_messages_and_bulk_actions_are_on_record,
+            ]
             sessions: [
                 a_session_stands_for_its_token_until_it_is_ended,
                 a_session_ends_with_its_token_though_the_name_is_used_again,

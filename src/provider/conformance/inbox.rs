@@ -124,7 +124,7 @@ pub(super) async fn a_message_stays_first_after_a_retry_or_a_fault(s: &Subject) 
     assert_eq!(s.handle(id, retry(None)).await?, pinned);
 
     let stuck = if pinned == "first" { first } else { PostId(first.0 - 1) };
-    s.inbox.mend(Mend::Discard, &[stuck]).await?.remove(0)?;
+    s.inbox.mend(Mend::Discard, &[stuck], &Actor::default()).await?.remove(0)?;
     assert!(s.is_due().await? && s.matching(&[("retrying", "true")]).await?.is_empty());
     assert_eq!(s.drain(id).await?.len(), 1);
     Ok(())
@@ -136,16 +136,16 @@ pub(super) async fn a_dead_letter_stays_until_it_is_retried_discarded_or_purged(
         posted.push(s.post("a", number, json!({})).await?);
     }
     let held = s.take(id).await?;
-    assert_eq!(code(s.inbox.mend(Mend::Discard, &posted[..1]).await?.remove(0)), Code::Locked);
-    assert_eq!(code(s.inbox.mend(Mend::Retry, &posted[..1]).await?.remove(0)), Code::Invalid);
+    assert_eq!(code(s.inbox.mend(Mend::Discard, &posted[..1], &Actor::default()).await?.remove(0)), Code::Locked);
+    assert_eq!(code(s.inbox.mend(Mend::Retry, &posted[..1], &Actor::default()).await?.remove(0)), Code::Invalid);
     s.store.release(held.lock).await?;
     for _ in 0..4 {
         s.handle(id, StepOutcome::Reject(failure("no"))).await?;
     }
     assert_eq!((s.instance(id).await?.status, s.query.workload().await?.inbox.dead), (Status::Idle, 4));
-    s.inbox.mend(Mend::Retry, &posted[..1]).await?.remove(0)?;
-    s.inbox.mend(Mend::Discard, &posted[1..2]).await?.remove(0)?;
-    assert_eq!(code(s.inbox.mend(Mend::Discard, &posted[1..2]).await?.remove(0)), Code::NotFound);
+    s.inbox.mend(Mend::Retry, &posted[..1], &Actor::default()).await?.remove(0)?;
+    s.inbox.mend(Mend::Discard, &posted[1..2], &Actor::default()).await?.remove(0)?;
+    assert_eq!(code(s.inbox.mend(Mend::Discard, &posted[1..2], &Actor::default()).await?.remove(0)), Code::NotFound);
     s.route().await?;
     assert_eq!(s.drain(id).await?, [0]);
     s.purge_all(Retention { dead_letters: Some(LONG), ..Retention::default() }).await?;

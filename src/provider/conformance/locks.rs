@@ -180,12 +180,7 @@ pub(super) async fn a_trigger_is_assigned_to_one_lock_until_its_next_save(s: &Su
     let id = s.order().await?;
     let (mut held, other) = (s.take_for(id, Purpose::Run).await?, s.take(s.order().await?).await?);
     let trigger_of = async |lock| s.peer.store.held(lock).await.map(|held| held.expect("the lock is held").trigger);
-    let cancel = Trigger::Cancel {
-        claim: None,
-        command: s.enqueue(Action::Cancel, id).await?.id,
-        reason: Some("fraud".into()),
-        retries: 0,
-    };
+    let cancel = cancel_by(s.enqueue(Action::Cancel, id).await?);
     for trigger in [Trigger::Timer("remind".into()), Trigger::Run, cancel] {
         for _repeat in 0..2 {
             assert!(s.store.assign(held.lock, &trigger).await?);

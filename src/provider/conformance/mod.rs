@@ -16,6 +16,7 @@
 //! [`Providers`]: super::Providers
 
 mod admin;
+mod audit;
 mod bad_input;
 mod bulks;
 mod cases;
@@ -23,12 +24,14 @@ mod children;
 mod farm;
 mod inbox;
 mod inbox_steps;
+mod journal;
 mod leases;
 mod lock_races;
 mod locks;
 mod queries;
 mod queue;
 mod queue_races;
+mod repairs;
 mod reports;
 mod saves;
 mod sessions;

@@ -129,8 +129,7 @@ pub(super) async fn i4_a_late_save_corrects_the_history(s: &Subject) -> Result<(
 pub(super) async fn a_cancel_that_ends_half_done_faults_its_instance(s: &Subject) -> Result<()> {
     for ending in [None, Some(Operation::Withdraw), Some(Action::Suspend.into())] {
         let id = s.add(json!({"status": "active"})).await?;
-        let trigger =
-            Trigger::Cancel { claim: None, command: s.enqueue(Action::Cancel, id).await?.id, reason: None, retries: 0 };
+        let trigger = cancel_by(s.enqueue(Action::Cancel, id).await?);
         let held = s.take_for(id, Purpose::Control).await?;
         assert!(s.store.assign(held.lock, &trigger).await?);
         s.store.release(held.lock).await?;

@@ -60,6 +60,10 @@ pub(super) fn asked(operation: impl Into<Operation>) -> Request {
     Request { reason: Some("fraud check".to_owned()), ..Request::new(operation, "alice") }
 }
 
+pub(super) fn cancel_by(Command { id, reason, actor, bulk, traceparent, .. }: Command) -> Trigger {
+    Trigger::Cancel { command: id, reason, actor: Some(actor), bulk, traceparent, retries: 0, claim: None }
+}
+
 pub(super) fn failure(code: &str) -> Failure {
     Failure::new(code, "it went wrong")
 }

@@ -39,6 +39,7 @@ const MIGRATIONS: &[&str] = &[
     concat!(
         include_str!("schema-2/tables.sql"),
         include_str!("schema-2/inbox.sql"),
+        include_str!("schema-2/journal.sql"),
         include_str!("schema-2/post.sql"),
         include_str!("schema-2/views.sql"),
         include_str!("schema-2/locks.sql"),

@@ -2,7 +2,7 @@
 
 use super::{
     db::{Database, Mode, Sql, Transaction, json, params},
-    rows,
+    journal, rows,
 };
 use crate::model::{InstanceId, LockId, Result, Trigger};
 
@@ -44,7 +44,7 @@ pub(super) async fn assign(db: &Database, lock: LockId, trigger: &Trigger) -> Re
 pub(super) async fn abandon(transaction: &mut Transaction<'_>, instances: Vec<InstanceId>) -> Result<()> {
     for row in transaction.fetch(HALF_CANCELED, params().list("ids", instances)).await? {
         let mut instance = rows::instance(&row)?;
-        instance.abandon_cancel(transaction.now());
+        let entry = instance.abandon_cancel(transaction.now());
         let faulted = params()
             .set("id", instance.id)
             .set("status", instance.status)
@@ -52,6 +52,7 @@ pub(super) async fn abandon(transaction: &mut Transaction<'_>, instances: Vec<In
             .set("fault_code", instance.fault_code())
             .set("fault", json(&instance.fault));
         transaction.fetch(FAULT, faulted).await?;
+        journal::append(transaction, &[(instance.id, entry)]).await?;
     }
     Ok(())
 }

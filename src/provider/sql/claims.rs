@@ -23,7 +23,7 @@ const CLAIM: Sql = Sql {
                           WHERE service_id = (SELECT id FROM services WHERE site = :site AND path = :path)
                             AND id > :after AND id <= :until AND available_at >= :retries_only AND available_at <= :now
                           ORDER BY id LIMIT :most)
-             RETURNING id, instance_id, action, attempts, reason, abandoned",
+             RETURNING id, instance_id, action, attempts, reason, abandoned, traceparent",
 };
 const KEEP_IN_QUEUE: Sql = Sql {
     postgres: "SELECT id FROM commands WHERE instance_id = ANY (:ids) FOR SHARE",
@@ -92,6 +92,7 @@ async fn claim_after(
             action: row.get("action")?,
             attempt: row.get("attempts")?,
             reason: row.maybe("reason")?,
+            traceparent: row.maybe("traceparent")?,
             service: request.service.clone(),
             token,
         };

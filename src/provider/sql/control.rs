@@ -9,14 +9,15 @@ use std::{
 use async_trait::async_trait;
 
 use super::{
-    claims, enqueue::Order, inserts, migration, operate, provider::SqlStore, records, retention, services, wakes,
+    claims, enqueue::Order, inserts, migration, operate, provider::SqlStore, records, retention, rewrites, services,
+    wakes,
 };
 use crate::{
     model::{
         Claim, ClaimRequest, Failure, InstanceId, KnownService, NewInstance, Operation, Receipt, Report, Reported,
-        Request, Result, Service, Wake,
+        Request, Result, Rewrite, Service, Wake,
     },
-    provider::{Control, Imported, Open, Purge, RecordWrite, Scope},
+    provider::{BulkStep, Control, Imported, Open, Purge, RecordWrite, Rewritten, Scope},
 };
 
 #[async_trait]
@@ -40,6 +41,15 @@ impl Control for SqlStore {
         };
         self.db.signals.send(signals).await;
         Ok(results)
+    }
+
+    async fn rewrite(
+        &self,
+        request: &Request,
+        repairs: &[(InstanceId, Result<Rewrite>)],
+        step: Option<BulkStep<'_, [(InstanceId, Rewritten)]>>,
+    ) -> Result<Vec<(InstanceId, Rewritten)>> {
+        rewrites::rewrite(&self.db, request, repairs, step).await
     }
 
     async fn services(&self) -> Result<Vec<KnownService>> {

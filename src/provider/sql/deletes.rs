@@ -1,4 +1,4 @@
-//! Deletes instances. Only the history and dead letters outlive one.
+//! Deletes instances. Only the record of acts, with their keys, and dead letters outlive one.
 
 use std::{collections::HashMap, time::Instant};
 
@@ -23,13 +23,26 @@ const DELETE_THE_REST: Sql = Sql {
     postgres: "WITH errors AS (DELETE FROM errors WHERE instance_id = ANY (:ids)),
                     keys AS (DELETE FROM keys WHERE instance_id = ANY (:ids)),
                     properties AS (DELETE FROM properties WHERE instance_id = ANY (:ids)),
-                    replies AS (DELETE FROM replies WHERE instance_id = ANY (:ids))
+                    replies AS (DELETE FROM replies WHERE instance_id = ANY (:ids)),
+                    journal AS (DELETE FROM journal WHERE instance_id = ANY (:ids))
                DELETE FROM locks WHERE id = ANY (array_remove(:locks, NULL))",
     sqlite: "DELETE FROM errors WHERE instance_id IN (SELECT value FROM json_each(:ids));
              DELETE FROM keys WHERE instance_id IN (SELECT value FROM json_each(:ids));
              DELETE FROM properties WHERE instance_id IN (SELECT value FROM json_each(:ids));
              DELETE FROM replies WHERE instance_id IN (SELECT value FROM json_each(:ids));
+             DELETE FROM journal WHERE instance_id IN (SELECT value FROM json_each(:ids));
              DELETE FROM locks WHERE id IN (SELECT value FROM json_each(:locks))",
+};
+const KEEP_KEYS: Sql = Sql {
+    postgres: "INSERT INTO former_keys (instance_id, key, deleted_at)
+               SELECT instance_id, key, :now FROM keys WHERE instance_id = ANY (:ids)
+                 AND coalesce((SELECT 1 FROM acts WHERE acts.instance_id = keys.instance_id LIMIT 1),
+                              (SELECT 1 FROM history WHERE history.instance_id = keys.instance_id LIMIT 1)) IS NOT NULL
+               ON CONFLICT (instance_id, key) DO UPDATE SET deleted_at = excluded.deleted_at",
+    sqlite: "INSERT OR REPLACE INTO former_keys (instance_id, key, deleted_at)
+             SELECT instance_id, keys.key, :now FROM keys WHERE instance_id IN (SELECT value FROM json_each(:ids))
+               AND (EXISTS (SELECT 1 FROM acts WHERE acts.instance_id = keys.instance_id)
+                    OR EXISTS (SELECT 1 FROM history WHERE history.instance_id = keys.instance_id))",
 };
 const UNFINISHED_CHILDREN: Sql = Sql {
     postgres: "SELECT * FROM summaries WHERE id = ANY (:ids)
@@ -138,6 +151,7 @@ pub(super) async fn remove(
     let gone: Vec<_> = deleted.keys().copied().collect();
     let commands = enqueue::lock_commands(transaction, &gone).await?;
     endings::end(transaction, Outcome::Deleted, commands.values().map(Into::into).collect()).await?;
+    transaction.fetch(KEEP_KEYS, params().list("ids", gone.iter().copied())).await?;
     transaction.fetch(DELETE_THE_REST, params().list("ids", gone).list("locks", deleted.values().copied())).await?;
     Ok(deleted)
 }

@@ -17,13 +17,14 @@ use crate::model::{
 /// Queues the commands that meet no obstacle.
 const ENQUEUE: Sql = Sql {
     postgres: "SELECT * FROM wfms.enqueue(_instance_id => :instance_id, _action => :action, _actor => :actor,
-                                          _reason => :reason, _announce => :announce)",
+                                          _reason => :reason, _traceparent => :traceparent, _announce => :announce)",
     sqlite: "DELETE FROM errors WHERE instance_id IN (
                  SELECT instances.id FROM json_each(:instance_id) CROSS JOIN instances ON instances.id = value
                  WHERE status NOT IN ('completed', 'canceled', 'terminated')
                    AND NOT EXISTS (SELECT 1 FROM commands WHERE instance_id = instances.id));
-             INSERT OR IGNORE INTO commands (instance_id, action, actor, reason, service_id, queued_at)
-             SELECT instances.id, value ->> 'action', value ->> 'actor', value ->> 'reason', service_id, :now
+             INSERT OR IGNORE INTO commands (instance_id, action, actor, reason, traceparent, service_id, queued_at)
+             SELECT instances.id, value ->> 'action', value ->> 'actor', value ->> 'reason', value ->> 'traceparent',
+                    service_id, :now
              FROM jsonb_each(:rows) CROSS JOIN instances ON instances.id = value ->> 'instance_id'
              WHERE status NOT IN ('completed', 'canceled', 'terminated')
                AND NOT EXISTS (SELECT 1 FROM commands WHERE instance_id = instances.id)
@@ -32,13 +33,13 @@ const ENQUEUE: Sql = Sql {
 /// Queues commands that have been admitted under their instances' locks, in half the time.
 const ENQUEUE_ADMITTED: Sql = Sql {
     postgres: "WITH cleared AS (DELETE FROM errors WHERE instance_id = ANY (:instance_id))
-               INSERT INTO commands (instance_id, action, actor, reason, bulk_id, service_id, queued_at)
-               SELECT *, :now FROM unnest(:instance_id, :action, :actor, :reason, :bulk_id, :service_id)
+               INSERT INTO commands (instance_id, action, actor, reason, traceparent, bulk_id, service_id, queued_at)
+               SELECT *, :now FROM unnest(:instance_id, :action, :actor, :reason, :traceparent, :bulk_id, :service_id)
                RETURNING instance_id, id, service_id, queued_at",
     sqlite: "DELETE FROM errors WHERE instance_id IN (SELECT value FROM json_each(:instance_id));
-             INSERT INTO commands (instance_id, action, actor, reason, bulk_id, service_id, queued_at)
+             INSERT INTO commands (instance_id, action, actor, reason, traceparent, bulk_id, service_id, queued_at)
              SELECT value ->> 'instance_id', value ->> 'action', value ->> 'actor', value ->> 'reason',
-                    value ->> 'bulk_id', value ->> 'service_id', :now
+                    value ->> 'traceparent', value ->> 'bulk_id', value ->> 'service_id', :now
              FROM jsonb_each(:rows)
              RETURNING instance_id, id, service_id, queued_at",
 };
@@ -156,6 +157,7 @@ impl<'a> Round<'a> {
             .column("action", |order| order.action)
             .column("actor", |order| &order.request.actor)
             .column("reason", |order| order.request.reason.as_ref())
+            .column("traceparent", |order| order.request.traceparent)
             .column("bulk_id", |order| order.bulk)
             .column("service_id", |order| locked.get(&order.instance).map(|&(_, service)| service))
             .done()
@@ -181,6 +183,7 @@ impl<'a> Round<'a> {
                 queued_at,
                 next_attempt_at: None,
                 deferred: None,
+                traceparent: request.traceparent,
             };
             let receipt = Receipt::Queued { command, replaced: self.replaced.remove(&place) };
             self.results[place] =

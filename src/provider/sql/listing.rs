@@ -12,8 +12,6 @@ use crate::model::{Cursor, Filter, Instance, InstanceId, Page, PageRequest, Repl
 
 /// The most index ranges that one query merges.
 const MOST_RANGES: usize = 64;
-/// A page of an export ends once it holds this much state.
-const EXPORT_BYTES: u64 = 8 << 20;
 
 const INSTANCES: Sql = Sql {
     postgres: "SELECT *, CASE WHEN :whole = 1 THEN (SELECT state FROM instances WHERE id = summaries.id) END AS state,
@@ -114,17 +112,14 @@ pub(super) async fn list(db: &Database, filter: &Filter, page: PageRequest, whol
     Ok(Page { items: page.items.iter().filter_map(|place| found.remove(&place.instance())).collect(), next: page.next })
 }
 
-/// Ends the page after the instance with which it reaches [`EXPORT_BYTES`].
+/// Ends the page early if its states are large.
 async fn shorten(transaction: &mut Transaction<'_>, page: &mut Page<Cursor>) -> Result<()> {
     let rows = transaction.fetch(SIZES, params().list("ids", page.items.iter().map(|place| place.instance()))).await?;
     let sizes: HashMap<InstanceId, u64> = decode(rows, |row| Ok((row.get("id")?, row.get("bytes")?)))?;
-    let mut bytes = 0;
-    let last = page.items.iter().position(|place| {
-        bytes += sizes.get(&place.instance()).copied().unwrap_or(0);
-        bytes >= EXPORT_BYTES
-    });
-    if let Some(last) = last.filter(|last| last + 1 < page.items.len()) {
-        page.items.truncate(last + 1);
+    let fitting =
+        super::pages::fitting_count(page.items.iter().map(|place| sizes.get(&place.instance()).copied().unwrap_or(0)));
+    if fitting < page.items.len() {
+        page.items.truncate(fitting);
         page.next = page.items.last().copied();
     }
     Ok(())

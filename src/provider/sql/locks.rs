@@ -17,7 +17,8 @@ pub(super) const TAKE: Sql = Sql {
 };
 const HELD: Sql = Sql {
     postgres: "SELECT *, wfms.fresh_clock() AS now FROM wfms.held(:ids)",
-    sqlite: "SELECT *, :now AS now FROM held_locks WHERE lock_id IN (SELECT value FROM json_each(:ids))",
+    sqlite: "SELECT *, (SELECT message FROM inbox WHERE inbox.id = step ->> '$.posted.id') AS message, :now AS now
+             FROM held_locks WHERE lock_id IN (SELECT value FROM json_each(:ids))",
 };
 const FIND_POSTS: Sql = Sql {
     postgres: "SELECT * FROM wfms.find_posts(:ids)",
@@ -96,7 +97,10 @@ pub(super) async fn release(db: &Database, locks: &[LockId]) -> Result<Vec<Optio
 pub(super) async fn held(db: &Database, locks: &[LockId]) -> Result<Vec<Option<Held>>> {
     let asked = Instant::now();
     let rows = db.call(Mode::Read, HELD, params().list("ids", locks.iter().copied())).await?;
-    let found: HashMap<_, _> = decode(rows, |row| rows::held(row, asked).map(|held| (held.lock, held)))?;
+    let found: HashMap<_, _> = decode(rows, |row| {
+        let held = Held { message: row.maybe("message")?, ..rows::held(row, asked)? };
+        Ok((held.lock, held))
+    })?;
     Ok(locks.iter().map(|lock| found.get(lock).cloned()).collect())
 }
 

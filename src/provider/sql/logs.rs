@@ -127,7 +127,7 @@ pub(super) fn error_entry(row: &Row) -> Result<ErrorEntry> {
     })
 }
 
-fn history_entry(row: &Row) -> Result<HistoryEntry> {
+pub(super) fn history_entry(row: &Row) -> Result<HistoryEntry> {
     Ok(HistoryEntry {
         id: row.get("id")?,
         instance: row.get("instance_id")?,

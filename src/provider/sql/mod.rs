@@ -1,5 +1,6 @@
 //! The providers for SQL databases. `postgres` and `sqlite` supply connections, schemas and signals: see [`db::Dialect`].
 
+mod acts;
 mod cancels;
 mod claims;
 mod contest;
@@ -14,23 +15,28 @@ mod filter;
 mod grouping;
 mod inbox;
 mod inserts;
+mod journal;
 mod listing;
 mod locks;
 mod logs;
 mod migration;
+mod moves;
 mod named;
 mod numbers;
 mod operate;
 mod owners;
+mod pages;
 mod post_rows;
 mod provider;
 mod query;
 mod records;
 mod replies;
 mod retention;
+mod rewrites;
 mod rows;
 mod saves;
 mod services;
+mod snapshots;
 mod store;
 mod upgrade;
 mod wakes;

@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    acts,
     db::{Database, Mode, Sql, Transaction, column, decode, params},
     deletes, endings,
     enqueue::{self, Enqueued, Locked, Order},
@@ -16,7 +17,7 @@ use crate::{
     model::{
         Action, BulkId, Code, Error, Filter, InstanceId, Operation, Outcome, Receipt, Request, Result, Signal, Status,
     },
-    provider::control::Scope,
+    provider::control::{BulkStep, Scope},
 };
 
 const GIVEN_UP: Sql = Sql {
@@ -50,15 +51,35 @@ pub(super) async fn operate(
         }
         Operation::Retry => retry(&mut transaction, request, instances, &locked, bulk).await?,
         Operation::Withdraw => (withdraw(&mut transaction, instances, scope).await?, Vec::new()),
-        Operation::Delete => delete(&mut transaction, instances).await?,
+        Operation::Delete => {
+            // First, since the keys of an instance that is on record are kept.
+            let mut existing = HashSet::new();
+            let existing = instances.iter().filter(|id| locked.contains_key(id) && existing.insert(**id));
+            acts::record(&mut transaction, &existing.map(|&id| request.act(id, bulk)).collect::<Vec<_>>()).await?;
+            delete(&mut transaction, instances).await?
+        }
+        Operation::Patch | Operation::Rewind | Operation::Move => return Err(request.not_a_command()),
     };
-    if let Scope::Bulk(step) = scope
-        && !records::write_in(&mut transaction, &(step.progress)(&done.0)?).await?
-    {
-        return Err(Error::new(Code::Busy, format!("somebody else has carried bulk action {} on", step.id)));
+    if matches!(request.action, Operation::Retry | Operation::Withdraw) && !matches!(scope, Scope::StopOf(_)) {
+        let accepted = instances.iter().zip(&done.0).filter(|(_, result)| result.is_ok());
+        acts::record(&mut transaction, &accepted.map(|(&id, _)| request.act(id, bulk)).collect::<Vec<_>>()).await?;
+    }
+    if let Scope::Bulk(step) = scope {
+        record_progress(&mut transaction, step, &done.0).await?;
     }
     transaction.commit().await?;
     Ok(done)
+}
+
+pub(super) async fn record_progress<T>(
+    transaction: &mut Transaction<'_>,
+    step: BulkStep<'_, [T]>,
+    results: &[T],
+) -> Result<()> {
+    if records::write_in(transaction, &(step.progress)(results)?).await? {
+        return Ok(());
+    }
+    Err(Error::new(Code::Busy, format!("somebody else has carried bulk action {} on", step.id)))
 }
 
 pub(super) fn receipts(results: Vec<Result<Enqueued>>) -> Done {
@@ -67,7 +88,7 @@ pub(super) fn receipts(results: Vec<Result<Enqueued>>) -> Done {
 }
 
 /// Drops the instances that have stopped matching since the search. Their locks keep the others as they are.
-async fn still_matching(
+pub(super) async fn still_matching(
     transaction: &mut Transaction<'_>,
     filter: &Filter,
     instances: &[InstanceId],

@@ -33,6 +33,7 @@ pub(super) fn posted(row: &Row) -> Result<Posted> {
         instance_status: row.maybe("instance_status")?,
         parent: row.maybe("parent_id")?.zip(row.maybe("on_parent_end")?),
         awaited: row.get("awaited")?,
+        traceparent: row.maybe("traceparent")?,
         message: None,
     })
 }
@@ -46,6 +47,7 @@ pub(super) fn first(row: &Row) -> Result<Option<Found>> {
         message_id: row.maybe("post_message_id")?,
         awaited: row.get("awaited")?,
         at: row.get("ready_at")?,
+        traceparent: row.maybe("post_trace")?,
     };
     Ok(Some(Found { command: None, post: Some((post, row.get("message")?)), reply: row.maybe("post_reply")? }))
 }
@@ -75,6 +77,7 @@ pub(super) fn array<'a>(posts: impl IntoIterator<Item = &'a NewPost>) -> String 
             ("at", at.into()),
             ("delay", delay.into()),
             ("patience", post.expires_after.into()),
+            ("traceparent", post.traceparent.into()),
             ("message", (&post.message).into()),
         ])
     };

@@ -7,10 +7,11 @@ use super::{
     enqueue::{self, Enqueued, Order},
     grouping::Grouped,
     inbox::{posting, reading},
-    locks, named, replies, saves,
+    journal, locks, named, replies, saves,
 };
 use crate::model::{
-    Found, Held, Instance, InstanceId, Json, LockId, LockRequest, NewPost, PostId, Posted, Result, Save, Saved, Target,
+    Found, Held, Instance, InstanceId, Json, LockId, LockRequest, NewEntry, NewPost, PostId, Posted, Result, Save,
+    Saved, Target,
 };
 
 pub(super) struct SqlStore {
@@ -26,6 +27,7 @@ pub(super) struct SqlStore {
     pub(super) posted: Grouped<PostId, Option<Posted>>,
     pub(super) named: Grouped<(Target, Option<String>), Vec<Instance>>,
     pub(super) saves: Grouped<Save, Option<Saved>>,
+    pub(super) notes: Grouped<(InstanceId, LockId, NewEntry), ()>,
     pub(super) enqueues: Grouped<Order, Result<Enqueued>>,
 }
 
@@ -42,6 +44,7 @@ impl SqlStore {
             posted: Grouped::start(&db, |db, ids| Box::pin(reading::posted(db, ids))),
             named: Grouped::start(&db, |db, asked| Box::pin(named::find(db, asked))),
             saves: Grouped::start(&db, |db, saves| Box::pin(saves::save(db, saves))),
+            notes: Grouped::start(&db, |db, notes| Box::pin(journal::note(db, notes))),
             enqueues: Grouped::start(&db, |db, orders| Box::pin(enqueue::enqueue(db, orders))),
             db,
         }

@@ -5,16 +5,17 @@ use std::{ops::Range, time::Duration};
 use async_trait::async_trait;
 
 use super::{
-    counts,
+    acts, counts,
     db::{Database, Mode, column, params},
-    duplicates, listing, logs,
+    duplicates, journal, listing, logs,
     provider::SqlStore,
-    records, rows, workload,
+    records, rows, snapshots, workload,
 };
 use crate::{
     model::{
-        Activity, BulkId, Command, CommandId, Cursor, Detail, Error, ErrorEntry, Field, Filter, Group, HistoryEntry,
-        Instance, InstanceId, LockInfo, Page, PageRequest, Result, Target, Timestamp, WakeInfo, site_key,
+        Activity, AuditEntry, AuditFilter, BulkId, Command, CommandId, Cursor, Detail, Error, ErrorEntry, Field,
+        Filter, Group, HistoryEntry, Instance, InstanceId, LockInfo, Page, PageRequest, Result, Snapshot, StoredEntry,
+        Target, Timestamp, WakeInfo, site_key,
     },
     provider::{Outcomes, Query, Records, Which, Workload},
 };
@@ -60,6 +61,18 @@ impl Query for SqlStore {
 
     async fn history(&self, instance: Option<InstanceId>, page: PageRequest) -> Result<Page<HistoryEntry>> {
         logs::history(&self.db, instance, page).await
+    }
+
+    async fn audit(&self, filter: &AuditFilter, page: PageRequest) -> Result<Page<AuditEntry>> {
+        acts::read(&self.db, filter, page).await
+    }
+
+    async fn journal(&self, id: InstanceId, page: PageRequest, with_data: bool) -> Result<Page<StoredEntry>> {
+        journal::read(&self.db, id, page, with_data).await
+    }
+
+    async fn snapshots(&self, ids: &[InstanceId]) -> Result<Vec<Option<Snapshot>>> {
+        snapshots::read(&self.db, ids).await
     }
 
     async fn workload(&self) -> Result<Workload> {

@@ -1,6 +1,9 @@
 //! Reads and writes records.
 
-use super::db::{Database, Mode, Transaction, decode, params};
+use super::{
+    acts,
+    db::{Database, Mode, Transaction, decode, params},
+};
 use crate::{
     model::Result,
     provider::record::{Record, RecordWrite, Records, Which},
@@ -40,7 +43,11 @@ pub(super) async fn write_in(transaction: &mut Transaction<'_>, write: &RecordWr
         .set("version", write.if_version)
         .set("due_at", write.due_at)
         .set("lifetime", write.lifetime);
-    Ok(transaction.fetch_one(statement, params).await?.is_some())
+    let written = transaction.fetch_one(statement, params).await?.is_some();
+    if written {
+        acts::record(transaction, write.act.as_slice()).await?;
+    }
+    Ok(written)
 }
 
 pub(super) async fn read(db: &Database, kind: &str, which: Which<'_>) -> Result<Records> {

@@ -32,6 +32,25 @@ const DELETE_HISTORY: Sql = Sql {
     sqlite: "DELETE FROM history WHERE id IN (SELECT id FROM history WHERE ended_at < :before ORDER BY ended_at LIMIT :most)
              RETURNING id",
 };
+const DELETE_ACTS: Sql = Sql {
+    postgres: "DELETE FROM acts WHERE ctid = ANY (ARRAY(
+                   SELECT ctid FROM acts WHERE at < :before ORDER BY at LIMIT :most FOR UPDATE SKIP LOCKED))
+               RETURNING id",
+    sqlite: "DELETE FROM acts WHERE id IN (SELECT id FROM acts WHERE at < :before ORDER BY at LIMIT :most) RETURNING id",
+};
+const DELETE_FORMER_KEYS: Sql = Sql {
+    postgres: "DELETE FROM former_keys WHERE ctid = ANY (ARRAY(
+                   SELECT ctid FROM former_keys WHERE deleted_at < :before ORDER BY deleted_at LIMIT :most FOR UPDATE SKIP LOCKED))
+               RETURNING 1",
+    sqlite: "DELETE FROM former_keys WHERE (instance_id, key) IN (
+                 SELECT instance_id, key FROM former_keys WHERE deleted_at < :before ORDER BY deleted_at LIMIT :most)
+             RETURNING 1",
+};
+/// A repair may have changed one since it was found.
+const STILL_FINISHED: Sql = Sql {
+    postgres: "SELECT id FROM instances WHERE id = ANY (:ids) AND (updated_at < :before) IS TRUE",
+    sqlite: "SELECT id FROM instances WHERE id IN (SELECT value FROM json_each(:ids)) AND updated_at < :before",
+};
 const LOCKS_OF_THE_DEAD: &str = "
     SELECT instance_id, id FROM locks
     WHERE (SELECT expires_at > :now OR lease > :healthy_for FROM owners WHERE owners.id = owner_id) IS NOT TRUE";
@@ -39,11 +58,17 @@ const LOCKS_OF_THE_DEAD: &str = "
 pub(super) async fn purge(db: &Database, purge: Purge) -> Result<u64> {
     let mut purged = 0;
     if let Some(before) = purge.finished_before {
-        purged += finished_instances(db, before).await?;
+        purged += match finished_instances(db, before, INSTANCES_AT_ONCE).await {
+            // Their journals may be too large to go within one deadline.
+            Err(error) if error.is_transient() => finished_instances(db, before, 10).await?,
+            deleted => deleted?,
+        };
     }
     if let Some(before) = purge.history_before {
-        let oldest = params().set("before", before).set("most", ENTRIES_AT_ONCE);
-        purged += db.fetch(Mode::Write, DELETE_HISTORY, oldest).await?.len();
+        for statement in [DELETE_HISTORY, DELETE_ACTS, DELETE_FORMER_KEYS] {
+            let oldest = params().set("before", before).set("most", ENTRIES_AT_ONCE);
+            purged += db.fetch(Mode::Write, statement, oldest).await?.len();
+        }
     }
     if let Some(before) = purge.dead_letters_before {
         let oldest = params().set("before", before).set("most", INSTANCES_AT_ONCE);
@@ -58,11 +83,13 @@ pub(super) async fn purge(db: &Database, purge: Purge) -> Result<u64> {
     Ok(purged as u64)
 }
 
-async fn finished_instances(db: &Database, before: Timestamp) -> Result<usize> {
-    let rows = db.fetch(Mode::Scan, FINISHED, params().set("before", before).set("most", INSTANCES_AT_ONCE)).await?;
+async fn finished_instances(db: &Database, before: Timestamp, most: usize) -> Result<usize> {
+    let rows = db.fetch(Mode::Scan, FINISHED, params().set("before", before).set("most", most)).await?;
     let mut transaction = db.begin(Mode::Write).await?;
     let finished: Vec<_> = column(rows, "id")?;
     enqueue::lock_instances(&mut transaction, &finished).await?;
+    let unchanged = transaction.fetch(STILL_FINISHED, params().list("ids", finished).set("before", before)).await?;
+    let finished: Vec<_> = column(unchanged, "id")?;
     let (deleted, signals) = deletes::delete(&mut transaction, &finished).await?;
     transaction.commit().await?;
     db.signals.send(signals).await;

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::db::{Row, Rows, json};
-use crate::model::{Clock, Command, CommandState, Held, Instance, Progress, Result, Service, Timestamp};
+use crate::model::{Clock, Command, CommandState, Held, Instance, Progress, Result, Service, StepInfo, Timestamp};
 
 pub(super) fn service(row: &Row) -> Result<Service> {
     Ok(Service { site: row.get("site")?, path: row.get("path")? })
@@ -65,6 +65,7 @@ pub(super) fn held(row: &Row, asked: Instant) -> Result<Held> {
             run_at: row.maybe("run_at")?,
             retrying: row.json::<Option<_>>("retrying")?.unwrap_or_default(),
             canceling: row.maybe("canceling")?,
+            traces: row.json::<Option<_>>("traces")?.unwrap_or_default(),
         },
         crashes: row.get("crashes")?,
         waiting_posts: row.get("waiting_posts")?,
@@ -72,6 +73,7 @@ pub(super) fn held(row: &Row, asked: Instant) -> Result<Held> {
         trigger: row.json("step")?,
         version: row.maybe("lock_version")?,
         found: None,
+        step: StepInfo::since(row.get::<Timestamp>("taken_at")?.max(row.get("updated_at")?)),
         clock: Clock::new(row.get("now")?, asked),
     })
 }
@@ -91,5 +93,6 @@ pub(super) fn command(row: &Row, now: Timestamp) -> Result<Command> {
         queued_at: row.get("queued_at")?,
         next_attempt_at,
         deferred: row.json("deferred")?,
+        traceparent: row.maybe("command_trace")?,
     })
 }

@@ -6,12 +6,12 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 
 use super::{
-    db::{Database, Mode, Params, Sql, json, params},
-    post_rows, rows,
+    db::{Database, Mode, Params, Row, Sql, Transaction, json, params},
+    journal, post_rows, rows,
 };
 use crate::model::{
     Clock, Code, Error, Fence, Instance, InstanceId, LockId, PropertyValue, RecentSaves, Result, Save, SaveId, Saved,
-    Signal, Timestamp, limits::quoted, site_key,
+    Signal, Timestamp, site_key,
 };
 
 const SAVE: Sql = Sql {
@@ -24,7 +24,9 @@ const SAVE: Sql = Sql {
                    _unstarted => :unstarted, _keys_changed => :keys_changed, _property_rows => :property_rows,
                    _message_id => :message_id, _reply => :reply, _applies => :applies, _result => :result,
                    _posts_from => :posts_from, _post_id => :post_id, _consumes => :consumes,
-                   _post_change => :post_change, _posts => :posts)",
+                   _post_change => :post_change, _posts => :posts, _traces => :traces, _event => :event,
+                   _input => :input, _fingerprint => :fingerprint, _keep => :keep, _max_state => :max_state,
+                   _inherits => :inherits, _at => :at)",
     sqlite: include_str!("../sqlite/save.sql"),
 };
 /// Locking the row writes to the log, so the commit waits until the standbys have this and all that came before it.
@@ -52,21 +54,39 @@ pub(super) async fn save(db: &Database, saves: &[Save]) -> Result<Vec<Option<Sav
             let (save, clock) = (&saves[place], Clock::new(now, asked));
             let (fence, waiting_posts) = (Fence(save.fence.0 + 1), row.get("waiting_posts")?);
             results[place] = Some(Saved { fence, wanted: row.get("wanted")?, waiting_posts, clock });
-            if let Some(at) = row.maybe::<Timestamp>("wake_at")?.filter(|_| !save.keep_lock) {
-                signals.extend(Signal::due(row.get("service_id")?, (at - now).to_std().unwrap_or_default()));
-            }
-            signals.extend((row.get("has_ended")? || !save.posts.is_empty()).then_some(Signal::Posted));
-            signals
-                .extend(save.handles.iter().filter(|(post, _)| post.awaited).map(|(post, _)| Signal::Settled(post.id)));
+            signals.extend(signals_of(save, &row)?);
         }
         db.signals.send_later(signals);
     }
     Ok(results)
 }
 
+/// Saves that are known to be current, sorted by id. Returns the signals to send after the commit.
+pub(super) async fn save_in(transaction: &mut Transaction<'_>, saves: &[&Save]) -> Result<Vec<Signal>> {
+    let mut signals = Vec::new();
+    for row in transaction.fetch(SAVE, columns(saves.iter().copied())).await? {
+        let id = row.get("id")?;
+        signals.extend(signals_of(saves[saves.partition_point(|save| save.instance.id < id)], &row)?);
+        signals.extend(row.get::<bool>("wanted")?.then_some(Signal::Released(id)));
+    }
+    Ok(Signal::merged(signals))
+}
+
+fn signals_of(save: &Save, row: &Row) -> Result<impl Iterator<Item = Signal> + use<>> {
+    let (now, service) = (row.get::<Timestamp>("now")?, row.get("service_id")?);
+    let wake_at = row.maybe::<Timestamp>("wake_at")?.filter(|_| !save.keep_lock);
+    let signals = [
+        wake_at.and_then(|at| Signal::due(service, (at - now).to_std().unwrap_or_default())),
+        (row.get("has_ended")? || !save.posts.is_empty()).then_some(Signal::Posted),
+        save.handles.as_ref().filter(|(post, _)| post.awaited).map(|(post, _)| Signal::Settled(post.id)),
+    ];
+    Ok(signals.into_iter().flatten())
+}
+
 fn columns<'a>(saves: impl Iterator<Item = &'a Save>) -> Params<'a> {
     let worst = |save: &'a Save| save.progress.retrying.worst();
-    rows::content(params().rows(saves), |save| &save.instance)
+    journal::columns(rows::content(params().rows(saves), |save| &save.instance), |save| save.entry.as_ref())
+        .column("traces", |save| Some(&save.progress.traces).filter(|traces| !traces.is_empty()).map(json))
         .column("lock_id", |save| save.lock)
         .column("fence", |save| save.fence)
         .column("save_id", |save| BASE64_STANDARD.encode(save.id.0))
@@ -104,15 +124,13 @@ fn property_rows(instance: &Instance) -> String {
 async fn key_taken(db: &Database, instance: &Instance) -> Error {
     let statement =
         "SELECT 1 FROM keys WHERE key = :key AND workflow = :workflow AND site_key = :site AND instance_id <> :id";
-    let mut which = "one of its keys".to_owned();
     for key in &instance.keys {
         let named = params().set("key", key).set("workflow", &instance.workflow).set("site", site_key(&instance.site));
         if db.fetch(Mode::Read, statement, named.set("id", instance.id)).await.is_ok_and(|rows| !rows.is_empty()) {
-            which = format!("the key {}", quoted(key));
-            break;
+            return instance.key_taken(key);
         }
     }
-    Error::new(Code::KeyTaken, format!("instance {} cannot have {which}: it names another", instance.id))
+    Error::new(Code::KeyTaken, format!("instance {} cannot have one of its keys: it names another", instance.id))
 }
 
 pub(super) async fn recent(db: &Database, instance: InstanceId, lock: LockId) -> Result<RecentSaves> {

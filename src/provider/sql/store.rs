@@ -6,8 +6,8 @@ use tokio::sync::broadcast;
 use super::{cancels, contest, deletes, grouping::GROUPED_BYTES, logs, owners, provider::SqlStore, saves};
 use crate::{
     model::{
-        Attempt, Found, Held, InstanceId, LockId, LockRequest, Owner, OwnerId, Purpose, RecentSaves, Renewal, Result,
-        Save, Saved, Signal, Topic, Trigger,
+        Attempt, Found, Held, InstanceId, LockId, LockRequest, NewEntry, Owner, OwnerId, Purpose, RecentSaves, Renewal,
+        Result, Save, Saved, Signal, Topic, Trigger,
     },
     provider::Store,
 };
@@ -65,6 +65,7 @@ impl Store for SqlStore {
         let instance = save.instance.id;
         let texts = save.instance.state.iter().chain(save.reply.iter().map(|reply| &reply.reply));
         let texts = texts.chain(&save.instance.result).chain(save.posts.iter().map(|post| &post.message));
+        let texts = texts.chain(save.entry.iter().flat_map(|entry| &entry.input));
         let written = match texts.map(|json| json.text().len()).sum::<usize>() {
             _ if save.abandons => deletes::abandon(&self.db, save).await?,
             ..=GROUPED_BYTES => self.saves.call(save.clone()).await?,
@@ -73,6 +74,10 @@ impl Store for SqlStore {
         let released = written.is_some_and(|saved| saved.wanted) && !save.keep_lock;
         self.db.signals.send(released.then_some(Signal::Released(instance))).await;
         Ok(written)
+    }
+
+    async fn note(&self, instance: InstanceId, lock: LockId, entry: &NewEntry) -> Result<()> {
+        self.notes.call((instance, lock, entry.clone())).await
     }
 
     async fn recent_saves(&self, instance: InstanceId, lock: LockId) -> Result<RecentSaves> {

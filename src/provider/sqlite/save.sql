@@ -23,10 +23,16 @@ SET fence = fence + 1, owner_id = CASE WHEN row ->> 'keep_lock' THEN owner_id EN
                   min(row ->> 'posts_from', coalesce(row ->> 'due_at', row ->> 'posts_from')), row ->> 'due_at'),
     due_at = row ->> 'due_at', wakes = 0, run_at = row ->> 'run_at', retries = row ->> 'retries',
     failure = row ->> 'failure', retrying = row ->> 'retrying', unstarted = row ->> 'unstarted', canceling = NULL,
+    traces = row ->> 'traces',
     reply_count = reply_count + (row ->> 'message_id' IS NOT NULL)
 FROM picked WHERE instances.id = picked.id
 RETURNING id, service_id, waiter IS NOT NULL AND waiter_until > :now AS wanted, waiting_posts, wake_at, :now AS now,
           EXISTS (SELECT 1 FROM ended WHERE instance_id = instances.id) AS has_ended;
+
+INSERT INTO new_entries
+SELECT row ->> 'id', row ->> 'event', CAST(substr(:input, row ->> 'input_at', row ->> 'input_bytes') AS TEXT),
+       row ->> 'fingerprint', row ->> 'keep', row ->> 'max_state', row ->> 'inherits', coalesce(row ->> 'at', :now)
+FROM picked WHERE row ->> 'event' IS NOT NULL;
 
 DELETE FROM locks WHERE id IN (SELECT row ->> 'lock_id' FROM picked WHERE NOT row ->> 'keep_lock');
 

@@ -32,6 +32,7 @@ impl Plan {
     fn of(visit: &Visit) -> Result<Self> {
         visit.require_operator()?;
         let operation: Operation = visit.params.get("action").unwrap_or_default().parse()?;
+        Request::new(operation, &visit.token.name).check()?;
         let filter = visit.params.without(&["action", "id"]).filter(visit.now)?;
         let mut ids = visit.params.all("id").map(str::parse).collect::<Result<Vec<InstanceId>>>()?;
         ids.sort_by(|a, b| b.cmp(a));
@@ -52,11 +53,6 @@ impl Plan {
             Target::Selection(ids) => ids.iter().map(|id| ("id", id.to_string())).collect(),
             Target::Matches(filter) => Params::from(&**filter),
         }
-    }
-
-    /// A reason is stored with a command or a bulk action, and there may be neither.
-    fn keeps_reason(&self) -> bool {
-        matches!(self.target, Target::Matches(_)) || !matches!(self.operation, Operation::Delete | Operation::Withdraw)
     }
 
     fn way_back(&self) -> String {
@@ -154,7 +150,7 @@ fn fields(plan: &Plan, form: &Params) -> Markup {
         }
     };
     html! {
-        @if plan.keeps_reason() { (field("Reason", "reason", "Why, for whoever looks later")) }
+        (field("Reason", "reason", "Why, for whoever looks later"))
         @if let Target::Matches(_) = plan.target {
             div.fields { (field("At most", "limit", "All of them")) (field("Rate", "rate", "Such as 20/s")) }
         }
@@ -178,5 +174,6 @@ fn consequence(operation: Operation) -> &'static str {
         Operation::Delete => "Each is removed from the store at once, with its state. This cannot be undone.",
         Operation::Retry => "Each command that the daemon gave up on is queued again.",
         Operation::Withdraw => "Each one's command is taken back, unless it is being delivered.",
+        Operation::Patch | Operation::Rewind | Operation::Move => "Each is changed between two of its steps.",
     }
 }

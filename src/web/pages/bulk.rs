@@ -8,7 +8,7 @@ use axum::{
 use maud::html;
 
 use crate::{
-    model::{Bulk, NewBulk},
+    model::{Actor, Bulk, NewBulk},
     web::{
         params::Params,
         view::{
@@ -77,6 +77,6 @@ pub async fn show(Extension(visit): Extension<Visit>, Path(id): Path<String>) ->
 
 pub async fn stop(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Reply {
     visit.require_operator()?;
-    let bulk = visit.providers.bulks.stop(id.parse()?).await?;
+    let bulk = visit.providers.clone().acting_as(Actor::new(&visit.token.name, None)?).bulks.stop(id.parse()?).await?;
     Ok(Redirect::to(&format!("/bulk/{}", bulk.id)).into_response())
 }

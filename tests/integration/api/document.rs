@@ -97,7 +97,7 @@ async fn schemathesis_finds_no_server_error_and_no_mismatch(db: Database) {
     let mut settings =
         format!("headers.Authorization = \"Bearer {}\"\n[[operations]]\n{as_host}\n", api.operator.token);
     for (operations, name, value) in [
-        (json!(["show_instance"]), "id", json!(id)),
+        (json!(["show_instance", "list_steps", "repair_instance"]), "id", json!(id)),
         (json!(["send_command"]), "id", json!(api.import(json!({})).await)),
         (json!(["delete_instance"]), "id", json!(api.import(json!({})).await)),
         (json!(["show_bulk", "stop_bulk"]), "id", bulk.expect(202)["id"].clone()),

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
-use wfms::model::{Code, Detail, Filter, Instance, InstanceId, PageRequest};
+use wfms::model::{AuditFilter, Cause, Code, Detail, Filter, Instance, InstanceId, PageRequest, Repair};
 use wfms::provider::Providers;
+use wfms::provider::protocol::StoredEntry;
 
-use super::journal::{Journal, WORKFLOW};
-use super::record::{Ended, Life, Position, Save, Standing};
+use super::diary::{Diary, WORKFLOW};
+use super::record::{Ended, Entry, Journaled, Life, Position, Save, Standing};
 use crate::support::Database;
 
 const ON_POSTGRES: &str = "
@@ -18,14 +19,14 @@ const ON_POSTGRES: &str = "
         RETURN NULL;
     END $$;
     CREATE TRIGGER audit AFTER UPDATE OF state OR DELETE ON wfms.instances FOR EACH ROW
-    WHEN (OLD.workflow = 'journal') EXECUTE FUNCTION wfms.audit()";
+    WHEN (OLD.workflow <> 'family') EXECUTE FUNCTION wfms.audit()";
 
 const ON_SQLITE: &str = "
     CREATE TABLE audit (place INTEGER PRIMARY KEY, id TEXT, keys TEXT, status TEXT, reason TEXT, state TEXT);
-    CREATE TRIGGER audit_saves AFTER UPDATE OF state ON instances WHEN OLD.workflow = 'journal' BEGIN
+    CREATE TRIGGER audit_saves AFTER UPDATE OF state ON instances WHEN OLD.workflow <> 'family' BEGIN
         INSERT INTO audit (id, keys, status, reason, state) VALUES (NEW.id, NEW.keys, NEW.status, NEW.reason, NEW.state);
     END;
-    CREATE TRIGGER audit_deletes AFTER DELETE ON instances WHEN OLD.workflow = 'journal' BEGIN
+    CREATE TRIGGER audit_deletes AFTER DELETE ON instances WHEN OLD.workflow <> 'family' BEGIN
         INSERT INTO audit (id, keys, state) VALUES (OLD.id, OLD.keys, OLD.state);
     END";
 
@@ -76,8 +77,8 @@ pub async fn install(db: &Database) {
 }
 
 async fn instances(store: &Providers, with_state: bool) -> Vec<Detail> {
-    let journals = Filter { workflow: Some(WORKFLOW.to_owned()), ..Filter::default() };
-    let page = store.query.list(&journals, PageRequest::first(EVERYTHING)).await.unwrap();
+    let diaries = Filter { workflow: Some(WORKFLOW.to_owned()), ..Filter::default() };
+    let page = store.query.list(&diaries, PageRequest::first(EVERYTHING)).await.unwrap();
     assert!(page.next.is_none());
     let mut details = Vec::new();
     for listed in page.items {
@@ -110,15 +111,19 @@ pub async fn lives(db: &Database, store: &Providers) -> Vec<Life> {
     let mut lives = BTreeMap::<InstanceId, Life>::new();
     for (id, keys, status, reason, state) in Sql::connect(db).await.notes().await {
         let (id, keys): (_, Vec<String>) = (id.parse().unwrap(), serde_json::from_str(&keys).unwrap());
-        let (life, journal) = (lives.entry(id).or_insert_with(|| Life::new(id, keys.concat())), Journal::parse(&state));
+        // An account, which has no key.
+        if keys.is_empty() {
+            continue;
+        }
+        let (life, diary) = (lives.entry(id).or_insert_with(|| Life::new(id, keys.concat())), Diary::parse(&state));
         match status {
-            Some(status) => life.saves.push(Save { status: status.parse().unwrap(), reason, journal }),
-            None => (life.is_deleted, life.journal) = (true, journal),
+            Some(status) => life.saves.push(Save { status: status.parse().unwrap(), reason, diary }),
+            None => (life.is_deleted, life.diary) = (true, diary),
         }
     }
     for Detail { instance: Instance { id, keys, state, .. }, .. } in instances(store, true).await {
         let life = lives.entry(id).or_insert_with(|| Life::new(id, keys.concat()));
-        (life.is_deleted, life.journal) = (false, Journal::parse(state.unwrap().text()));
+        (life.is_deleted, life.diary) = (false, Diary::parse(state.unwrap().text()));
     }
     for life in lives.values_mut() {
         let mut history = store.query.history(Some(life.id), PageRequest::first(EVERYTHING)).await.unwrap().items;
@@ -131,4 +136,32 @@ pub async fn lives(db: &Database, store: &Providers) -> Vec<Life> {
         }));
     }
     lives.into_values().collect()
+}
+
+/// The commits and the journal of each diary and account. Nothing may run meanwhile.
+pub async fn journals(db: &Database, store: &Providers, repairs: &BTreeMap<InstanceId, usize>) -> Vec<Journaled> {
+    let mut all = BTreeMap::<InstanceId, Journaled>::new();
+    for (id, _, status, _, state) in Sql::connect(db).await.notes().await {
+        let own = all.entry(id.parse().unwrap()).or_default();
+        match status {
+            Some(status) => own.commits.push((status.parse().unwrap(), state)),
+            None => (own.is_deleted, own.commits) = (true, Vec::new()),
+        }
+    }
+    repairs.iter().for_each(|(id, count)| all.entry(*id).or_default().repairs = *count);
+    for (&id, own) in &mut all {
+        let entries = store.query.journal(id, PageRequest::first(EVERYTHING), true).await.unwrap().items;
+        own.name = id.to_string();
+        own.entries.extend(entries.into_iter().map(|StoredEntry { number, event, input, instance, .. }| Entry {
+            number,
+            trigger: event.trigger,
+            is_commit: event.trigger != Cause::Baseline && event.failure.is_none(),
+            rewound_to: input.and_then(|input| serde_json::from_str::<Repair>(input.text()).ok()?.to),
+            after: (instance.status, instance.state.unwrap().text().to_owned()),
+        }));
+        let mut done = AuditFilter::default();
+        (done.instance, done.outcome) = (Some(id), Some("done".to_owned()));
+        own.acts = store.query.audit(&done, PageRequest::first(EVERYTHING)).await.unwrap().items.len();
+    }
+    all.into_values().collect()
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::audit::Sql;
 use super::balancer::Balancer;
-use super::journal::SITE;
+use super::diary::SITE;
 use super::plan::{LEASE, SERVERS};
 use crate::support::{Cluster, Database, Proxy, Wfms, free_port};
 
@@ -52,6 +52,8 @@ impl Lab {
                 .set("dispatch.retry_delay", "20ms")
                 .set("dispatch.poll_interval", "300ms")
                 .set("shutdown.timeout", "1s")
+                .set("journal.keep", super::repairers::KEEP)
+                .set("retention.finished", "1d")
                 .site(SITE, &to_hosts.url);
             servers.push(Server { wfms, host_port, proxy });
         }

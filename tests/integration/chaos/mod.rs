@@ -4,15 +4,16 @@
 mod audit;
 mod balancer;
 mod checker;
+mod diary;
 mod farm;
 mod hosts;
-mod journal;
 mod lab;
 mod operator;
 mod pitfalls;
 mod plan;
 mod posters;
 mod record;
+mod repairers;
 mod run;
 mod sabotage;
 mod senders;

@@ -13,7 +13,7 @@ use wfms::model::{Action, Code, CommandId, InstanceId};
 
 use super::balancer::Caller;
 use super::record::{Deletion, Order};
-use super::senders::{JOURNALS, LASTING, key};
+use super::senders::{DIARIES, LASTING, key};
 
 pub const OPERATORS: usize = 4;
 const TRIES: u32 = 8;
@@ -39,14 +39,14 @@ impl Operator {
     pub async fn keep_ordering(&self, mut rng: Rng, stop: &CancellationToken) {
         while !stop.is_cancelled() {
             sleep(Duration::from_millis(rng.u64(..100))).await;
-            let journal = rng.usize(..JOURNALS);
-            let Some(instance) = self.find(&key(journal)).await else { continue };
+            let diary = rng.usize(..DIARIES);
+            let Some(instance) = self.find(&key(diary)).await else { continue };
             self.order(instance, Action::Suspend).await;
             sleep(Duration::from_millis(rng.u64(..80))).await;
             match rng.u8(..8) {
-                0 | 1 if journal >= LASTING => self.order(instance, Action::Cancel).await,
-                2 if journal >= LASTING => self.order(instance, Action::Terminate).await,
-                3 | 4 if journal >= LASTING => self.delete(instance).await,
+                0 | 1 if diary >= LASTING => self.order(instance, Action::Cancel).await,
+                2 if diary >= LASTING => self.order(instance, Action::Terminate).await,
+                3 | 4 if diary >= LASTING => self.delete(instance).await,
                 _ => self.order(instance, Action::Resume).await,
             }
             if rng.u8(..8) == 0 {

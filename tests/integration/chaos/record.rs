@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use wfms::model::{Action, Code, CommandId, InstanceId, Outcome, Status, Timestamp};
+use wfms::model::{Action, Cause, Code, CommandId, InstanceId, Outcome, Status, Timestamp};
 
-use super::journal::{Event, Journal};
+use super::diary::{Diary, Event};
 use crate::support::Family;
 
 #[derive(Debug, Default)]
@@ -15,6 +15,30 @@ pub struct Record {
     pub instances: Vec<Life>,
     pub standing: Standing,
     pub mail: Mail,
+    pub journals: Vec<Journaled>,
+}
+
+/// What the database has seen committed for one instance, beside what its journal says.
+#[derive(Debug, Default)]
+pub struct Journaled {
+    pub name: String,
+    pub is_deleted: bool,
+    /// The status and the state after each, in order.
+    pub commits: Vec<(Status, String)>,
+    pub entries: Vec<Entry>,
+    /// How many of its repairs were acknowledged, and how many acts are on record.
+    pub repairs: usize,
+    pub acts: usize,
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    pub number: u64,
+    pub trigger: Cause,
+    /// False for what saved nothing.
+    pub is_commit: bool,
+    pub rewound_to: Option<u64>,
+    pub after: (Status, String),
 }
 
 /// What was posted, and what the store has of it at the end.
@@ -87,12 +111,12 @@ pub struct Life {
     /// Its history, in the order of the commands' ids.
     pub ended: Vec<Ended>,
     /// Its state at the end, or when it was deleted.
-    pub journal: Journal,
+    pub diary: Diary,
 }
 
 impl Life {
     pub fn new(id: InstanceId, key: String) -> Self {
-        Self { id, key, is_deleted: false, saves: Vec::new(), ended: Vec::new(), journal: Journal::default() }
+        Self { id, key, is_deleted: false, saves: Vec::new(), ended: Vec::new(), diary: Diary::default() }
     }
 }
 
@@ -100,7 +124,7 @@ impl Life {
 pub struct Save {
     pub status: Status,
     pub reason: Option<String>,
-    pub journal: Journal,
+    pub diary: Diary,
 }
 
 #[derive(Debug, Clone)]
@@ -137,11 +161,11 @@ impl Record {
     /// How much the run has exercised.
     pub fn summary(&self) -> String {
         let answers = || self.sendings.iter().flat_map(|sending| &sending.answers);
-        let events = || self.instances.iter().flat_map(|life| life.journal.events());
+        let events = || self.instances.iter().flat_map(|life| life.diary.events());
         let ended = || self.instances.iter().flat_map(|life| &life.ended);
         format!(
             "{} saves, {} messages acknowledged, {} sends in doubt, {} timers, {} work steps, {} of {} commands applied, \
-             {} deletes, which ended {} commands, {} posts, {} children, {} dead letters, {} ticks",
+             {} deletes, which ended {} commands, {} posts, {} children, {} dead letters, {} ticks, {} repairs",
             self.instances.iter().map(|life| life.saves.len()).sum::<usize>(),
             self.sendings.iter().filter(|sending| sending.answers.iter().any(Result::is_ok)).count(),
             answers().filter(|answer| answer.is_err_and(is_in_doubt)).count(),
@@ -155,6 +179,7 @@ impl Record {
             self.mail.children.len(),
             self.mail.dead.len(),
             self.mail.families.get("clock").map_or(0, |clock| clock.notes.len()),
+            self.journals.iter().map(|own| own.repairs).sum::<usize>(),
         )
     }
 }

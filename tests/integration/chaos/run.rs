@@ -12,15 +12,15 @@ use wfms::model::{Action, Role, Status};
 use wfms::provider::Providers;
 
 use super::balancer::Caller;
+use super::diary::{Message, Wish};
 use super::farm::Farm;
-use super::journal::{Message, Wish};
 use super::lab::Lab;
 use super::operator::{OPERATORS, Operator};
 use super::plan::Plan;
 use super::record::{Record, Sending, Standing};
 use super::sabotage::Sabotage;
 use super::senders::{Log, SENDERS, keep_sending, send};
-use super::{audit, checker, posters};
+use super::{audit, checker, posters, repairers};
 use crate::support::{PATIENCE, eventually};
 
 const MESSAGES_BEFORE_A_WAVE: usize = 40;
@@ -45,6 +45,7 @@ pub async fn run(lab: &Lab, plan: &Plan, sabotage: Option<&Sabotage>) -> (Record
     let daemons = Caller::new(lab.to_daemons.url.clone()).with_token(operator_token.clone());
     let posters =
         join_all((0..posters::POSTERS).map(|poster| posters::keep_posting(&daemons, poster, rng.fork(), &stop)));
+    let repairers = join_all([(); 2].map(|()| repairers::keep_repairing(&daemons, rng.fork(), &stop)));
     let operator = Operator::new(Caller::new(lab.to_daemons.url.clone()).with_token(operator_token));
     let senders = join_all((0..SENDERS).map(|sender| keep_sending(&hosts, sender, rng.fork(), &log, &stop)));
     let operators = join_all((0..OPERATORS).map(|_| operator.keep_ordering(rng.fork(), &stop)));
@@ -58,7 +59,7 @@ pub async fn run(lab: &Lab, plan: &Plan, sabotage: Option<&Sabotage>) -> (Record
         lab.mend_the_network();
         stop.cancel();
     };
-    let (postings, ..) = tokio::join!(posters, senders, operators, faults);
+    let (postings, repairs, ..) = tokio::join!(posters, repairers, senders, operators, faults);
     let mut sendings = log.into_inner();
     sendings.extend(try_every_process(lab).await);
 
@@ -84,9 +85,11 @@ pub async fn run(lab: &Lab, plan: &Plan, sabotage: Option<&Sabotage>) -> (Record
         }
         standing = drained(&store).await;
     };
+    let logs = farm.end().await;
+    let journals = audit::journals(&lab.db, &store, &repairs.into_iter().flatten().collect()).await;
     store.admin.close().await;
     let (orders, deletions) = operator.into_requests();
-    (Record { sendings, orders, deletions, instances, standing, mail }, farm.end().await)
+    (Record { sendings, orders, deletions, instances, standing, mail, journals }, logs)
 }
 
 /// Each daemon must be ready again and each host must take a message, and not just one of the three.

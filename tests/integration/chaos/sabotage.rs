@@ -101,6 +101,12 @@ async fn if_the_news_of_a_child_can_be_lost_the_checker_finds_a_parent_that_has_
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn if_a_save_can_skip_the_journal_the_checker_finds_a_commit_without_an_entry() {
+    let sabotage = Sabotage::of_function("add_entries", r"WHERE keep > 0", "WHERE fence % 7 > 0");
+    sabotage.breaks(Promise::Journals, Fault::Cut).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn if_a_tick_can_be_lost_the_checker_finds_the_gap() {
     let sabotage = Sabotage::of_posts("IF NEW.key = 'clock' AND NEW.id % 2 = 0 THEN RETURN NULL; END IF");
     sabotage.breaks(Promise::Ticks, |server| Fault::Kill(Node::Daemon(server), LEASE)).await;

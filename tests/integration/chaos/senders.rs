@@ -10,35 +10,35 @@ use tokio_util::sync::CancellationToken;
 use wfms::model::Code;
 
 use super::balancer::Caller;
-use super::journal::{Message, Wish};
+use super::diary::{Message, Wish};
 use super::record::Sending;
 use crate::support::PATIENCE;
 
 pub const SENDERS: usize = 16;
-pub const JOURNALS: usize = 24;
-/// Journals below this number are never finished or deleted, so that the load lasts.
+pub const DIARIES: usize = 24;
+/// Diarys below this number are never finished or deleted, so that the load lasts.
 pub const LASTING: usize = 14;
 
 /// The messages that have had their last answer.
 pub type Log = parking_lot::Mutex<Vec<Sending>>;
 
-pub fn key(journal: usize) -> String {
-    format!("journal-{journal}")
+pub fn key(diary: usize) -> String {
+    format!("diary-{diary}")
 }
 
 /// One client's messages, until `stop`.
 pub async fn keep_sending(hosts: &Caller, sender: usize, mut rng: Rng, log: &Log, stop: &CancellationToken) {
     for number in (0..).take_while(|_| !stop.is_cancelled()) {
-        let journal = rng.usize(..JOURNALS);
+        let diary = rng.usize(..DIARIES);
         let wish = match rng.u8(..20) {
-            0 if journal >= LASTING => Wish::Complete,
+            0 if diary >= LASTING => Wish::Complete,
             0..6 => Wish::Timer(rng.u64(..800)),
             6..9 => Wish::Work(rng.usize(1..5)),
             _ => Wish::Nothing,
         };
         let has_id = rng.u8(..3) > 0;
         let message = Message { name: format!("{sender}.{number}"), wish };
-        let sending = send(hosts, key(journal), &message, has_id).await;
+        let sending = send(hosts, key(diary), &message, has_id).await;
         log.lock().push(sending);
         sleep(Duration::from_millis(rng.u64(..120))).await;
     }

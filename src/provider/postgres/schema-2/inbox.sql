@@ -23,6 +23,7 @@ CREATE TABLE wfms.inbox (
     message_id    text COLLATE "C",
     on_parent_end text,
     failure       text,
+    traceparent   text,
     message       text NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 10000, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off);
 CREATE INDEX inbox_to_route ON wfms.inbox (route_at, id) WHERE route_at IS NOT NULL;
@@ -42,7 +43,7 @@ CREATE INDEX ended_by_time ON wfms.ended (due_at);
 -- The inbox without the messages.
 CREATE VIEW wfms.posts AS
     SELECT id, instance_id, site, site_key, path, workflow, key, kind, stage, message_id, posted_at, ready_at, expires_at,
-           failure, parent_id, on_parent_end, awaited, route_at, place,
+           failure, parent_id, on_parent_end, awaited, route_at, place, traceparent,
            (SELECT status FROM wfms.instances WHERE instances.id = instance_id) AS instance_status
     FROM wfms.inbox;
 
@@ -57,7 +58,7 @@ CREATE VIEW wfms.first_posts AS
     SELECT instances.id AS posts_of, first.*,
            (SELECT reply FROM wfms.replies WHERE instance_id = instances.id AND message_id = first.post_message_id) AS post_reply
     FROM wfms.instances CROSS JOIN LATERAL (
-        SELECT id AS post_id, kind AS post_kind, message_id AS post_message_id, awaited, ready_at, message
+        SELECT id AS post_id, kind AS post_kind, message_id AS post_message_id, awaited, ready_at, traceparent AS post_trace, message
         FROM wfms.inbox WHERE instance_id = instances.id AND place >= 0 ORDER BY place LIMIT 1) first;
 
 CREATE FUNCTION wfms.find_posts(_ids uuid[]) RETURNS SETOF wfms.first_posts LANGUAGE plpgsql AS $$ BEGIN
@@ -70,16 +71,16 @@ CREATE FUNCTION wfms.add_posts(_posts text) RETURNS TABLE (id bigint) LANGUAGE p
 BEGIN
     RETURN QUERY
     INSERT INTO inbox (instance_id, site, site_key, path, workflow, key, kind, message_id, message, parent_id, on_parent_end,
-                       awaited, failure, posted_at, ready_at, expires_at, stage, route_at, dead_at)
+                       awaited, failure, traceparent, posted_at, ready_at, expires_at, stage, route_at, dead_at)
     SELECT instance_id, site, site_key, path, workflow, key, kind, message_id, message, parent_id, on_parent_end,
-           awaited, failure, clock(), ready_at, greatest(ready_at, clock()) + patience,
+           awaited, failure, traceparent, clock(), ready_at, greatest(ready_at, clock()) + patience,
            CASE WHEN failure IS NOT NULL THEN 'dead' WHEN ready_at > clock() THEN 'delayed' ELSE 'accepted' END,
            CASE WHEN failure IS NOT NULL THEN NULL WHEN ready_at > clock() THEN ready_at ELSE 0 END,
            CASE WHEN failure IS NOT NULL THEN clock() END
     FROM json_to_recordset(_posts::json) AS (
              instance_id uuid, site text, site_key text, path text, workflow text, key text, kind text, message_id text,
              message text, parent_id uuid, on_parent_end text, awaited bigint, failure text, at bigint, delay bigint,
-             patience bigint),
+             patience bigint, traceparent text),
          coalesce(at, clock() + delay) AS ready_at
     RETURNING id;
 END $$;

@@ -45,7 +45,7 @@ BEGIN
     ELSE
         -- Sent messages need neither commands nor posts, and each table that a plan names costs time to open.
         RETURN QUERY
-        SELECT _lock_id[n], _version[n], _message_id[n], _step[n], summaries.*,
+        SELECT _lock_id[n], _version[n], _message_id[n], clock(), _step[n], summaries.*,
                (SELECT state FROM instances WHERE id = summaries.id), (NULL::queue).*, (NULL::first_posts).*,
                CASE WHEN _message_id[n] IS NOT NULL THEN
                    (SELECT reply FROM replies WHERE instance_id = summaries.id AND message_id = _message_id[n]) END
@@ -53,8 +53,13 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION wfms.held(_ids uuid[]) RETURNS SETOF wfms.held_locks LANGUAGE plpgsql AS $$ BEGIN
-    RETURN QUERY SELECT * FROM held_locks WHERE lock_id = ANY (_ids);
+-- With the posted message that the lock is for, if any.
+CREATE VIEW wfms.holdings AS
+    SELECT *, (SELECT message FROM wfms.inbox WHERE inbox.id = (step::json -> 'posted' ->> 'id')::bigint) AS message
+    FROM wfms.held_locks;
+
+CREATE FUNCTION wfms.held(_ids uuid[]) RETURNS SETOF wfms.holdings LANGUAGE plpgsql AS $$ BEGIN
+    RETURN QUERY SELECT * FROM holdings WHERE lock_id = ANY (_ids);
 END $$;
 
 CREATE FUNCTION wfms.find_replies(_instance_id uuid[], _message_id text[])

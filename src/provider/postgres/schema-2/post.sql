@@ -3,7 +3,8 @@
 -- It runs with its owner's rights, so the caller needs none on the tables. The rules are those of `model/addressing.rs`.
 CREATE FUNCTION wfms.post(
     workflow text, key text, message anycompatible, id text DEFAULT NULL, start boolean DEFAULT false,
-    site text DEFAULT NULL, path text DEFAULT NULL, at timestamptz DEFAULT NULL, expires_after interval DEFAULT '1 day'
+    site text DEFAULT NULL, path text DEFAULT NULL, at timestamptz DEFAULT NULL, expires_after interval DEFAULT '1 day',
+    traceparent text DEFAULT NULL
 ) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = wfms, pg_temp AS $$
 DECLARE
     body text := message::text::json::text;
@@ -26,6 +27,8 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = 'at or expires_after is out of range';
     ELSIF post.path ~ E'(^|[/\\\\])\\s*\\.\\.?\\s*([/\\\\]|$)' THEN
         RAISE invalid_parameter_value USING MESSAGE = format('%L is not a virtual path', post.path);
+    ELSIF post.traceparent !~ '^00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}$' THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('%L is not a traceparent', left(post.traceparent, 80));
     END IF;
 
     SELECT count(DISTINCT s.site_key) AS sites, count(DISTINCT s.path_key) AS paths, min(s.site_key) AS site_key,
@@ -49,7 +52,7 @@ BEGIN
             'site', coalesce(known.site, asked), 'site_key', asked_key, 'workflow', post.workflow, 'key', post.key,
             'path', CASE WHEN start THEN coalesce(post.path, known.path) END,
             'kind', CASE WHEN start THEN 'start' ELSE 'message' END, 'message_id', post.id, 'message', body, 'awaited', 0,
-            'at', (extract(epoch FROM post.at) * 1000000)::bigint, 'delay', 0,
+            'at', (extract(epoch FROM post.at) * 1000000)::bigint, 'delay', 0, 'traceparent', post.traceparent,
             'patience', (extract(epoch FROM coalesce(expires_after, '1 day')) * 1000000)::bigint))::text,
         ARRAY[NULL::uuid], ARRAY[asked_key], ARRAY[post.workflow], ARRAY[post.key], 1000000);
     IF accepted.is_full THEN

@@ -1,15 +1,16 @@
 
 -- Queues the commands that meet no obstacle. The row lock keeps a delete from leaving a command behind. A command that
 -- is just failing counts as an obstacle, since this snapshot could not clear the error that it leaves.
-CREATE FUNCTION wfms.enqueue(_instance_id uuid[], _action text[], _actor text[], _reason text[], _announce bigint)
+CREATE FUNCTION wfms.enqueue(_instance_id uuid[], _action text[], _actor text[], _reason text[], _traceparent text[],
+                             _announce bigint)
 RETURNS TABLE (instance_id uuid, id bigint, service_id bigint, queued_at bigint) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 BEGIN
     PERFORM commit_durably();
     RETURN QUERY
     WITH queued AS (
-        INSERT INTO commands (instance_id, action, actor, reason, service_id, queued_at)
-        SELECT _instance_id[n], _action[n], _actor[n], _reason[n], service_id, clock()
+        INSERT INTO commands (instance_id, action, actor, reason, traceparent, service_id, queued_at)
+        SELECT _instance_id[n], _action[n], _actor[n], _reason[n], _traceparent[n], service_id, clock()
         FROM generate_subscripts(_instance_id, 1) n CROSS JOIN instances
         WHERE id = ANY (ARRAY[_instance_id[n]]) AND (status IN ('completed', 'canceled', 'terminated')) IS FALSE
           AND (SELECT id FROM commands WHERE instance_id = _instance_id[n]) IS NULL
@@ -27,7 +28,7 @@ END $$;
 -- The array keeps the planner from running the subquery twice, which would claim more than the limit.
 CREATE FUNCTION wfms.claim(
     _site text, _path text, _after bigint, _until bigint, _retries_only bigint, _most bigint, _token bigint, _lock_for bigint
-) RETURNS TABLE (id bigint, instance_id uuid, action text, attempts bigint, reason text, abandoned bigint)
+) RETURNS TABLE (id bigint, instance_id uuid, action text, attempts bigint, reason text, abandoned bigint, traceparent text)
 LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 BEGIN
@@ -40,7 +41,7 @@ BEGIN
         WHERE service_id = (SELECT id FROM services WHERE site = _site AND path = _path)
           AND id > _after AND id <= _until AND available_at >= _retries_only AND available_at <= clock()
         ORDER BY id LIMIT _most FOR NO KEY UPDATE SKIP LOCKED))
-    RETURNING id, instance_id, action, attempts, reason, abandoned;
+    RETURNING id, instance_id, action, attempts, reason, abandoned, traceparent;
 END $$;
 
 -- Hands out runnable instances, and puts their next wake off by the delay for their count so far.

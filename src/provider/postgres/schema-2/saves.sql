@@ -7,7 +7,9 @@ CREATE FUNCTION wfms.save(
     _keys text[], _properties text[], _waiting_for text[], _timers text[], _state text[],
     _due_at bigint[], _run_at bigint[], _retries bigint[], _failure text[], _retrying text[], _unstarted bigint[],
     _keys_changed bigint[], _property_rows text[], _message_id text[], _reply text[], _applies bigint[],
-    _result text[], _posts_from bigint[], _post_id bigint[], _consumes bigint[], _post_change text[], _posts text[]
+    _result text[], _posts_from bigint[], _post_id bigint[], _consumes bigint[], _post_change text[], _posts text[],
+    _traces text[], _event text[], _input text[], _fingerprint bigint[], _keep bigint[], _max_state bigint[],
+    _inherits bigint[], _at bigint[]
 ) RETURNS TABLE (id uuid, service_id bigint, wanted boolean, waiting_posts bigint, wake_at bigint, has_ended boolean) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
@@ -34,6 +36,7 @@ BEGIN
             wake_at = least(_due_at[n], CASE WHEN waiting_posts > _consumes[n] THEN _posts_from[n] END),
             due_at = _due_at[n], wakes = 0, run_at = _run_at[n], retries = _retries[n],
             failure = _failure[n], retrying = _retrying[n], unstarted = _unstarted[n], canceling = NULL,
+            traces = _traces[n],
             reply_count = reply_count + (_message_id[n] IS NOT NULL)::int
         FROM generate_subscripts(_id, 1) n
         WHERE id = ANY (ARRAY[_id[n]]) AND (fence = _fence[n] AND lock_id = _lock_id[n] AND owner_id IS NOT NULL) IS TRUE
@@ -42,6 +45,8 @@ BEGIN
     SELECT array_agg(n), array_agg(service_id), array_agg(wanted), array_agg(waiting_posts), array_agg(wake_at),
            array_agg(reply_count), array_agg(_lock_id[n]) FILTER (WHERE _keep_lock[n] = 0)
     INTO written, service_ids, are_wanted, waiting, wake_times, ordinals, released FROM saved;
+
+    PERFORM add_entries(written, _id, _event, _input, _fingerprint, _keep, _max_state, _inherits, _at);
 
     -- Each of the rest runs only if some save needs it, since even a statement that finds no row has to open its table.
     IF released IS NOT NULL THEN

@@ -61,6 +61,8 @@ CREATE INDEX keys_by_instance ON wfms.keys (instance_id);
 -- The service that a host has declared, and whether it pulls its work.
 ALTER TABLE wfms.owners ADD serves bigint, ADD pulls bigint NOT NULL DEFAULT 0;
 
+ALTER TABLE wfms.commands ADD traceparent text;
+
 -- What the lock was granted for. Under its new name, no process of release 0.1 can take a lock.
 ALTER TABLE wfms.locks RENAME task TO step;
 ALTER TABLE wfms.locks ADD message_id text COLLATE "C";
@@ -81,7 +83,9 @@ ALTER TABLE wfms.instances
     ADD posts_at bigint,
     ADD parent_id uuid,
     ADD on_parent_end text,
-    ADD result text;
+    ADD result text,
+    -- The span that each timer, and the unfinished work, carries on.
+    ADD traces text;
 CREATE INDEX instances_by_parent ON wfms.instances (parent_id, status) WHERE parent_id IS NOT NULL;
 CREATE INDEX instances_retrying ON wfms.instances (service_id) WHERE retries > 0;
 

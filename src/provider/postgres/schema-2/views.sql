@@ -5,18 +5,18 @@ CREATE VIEW wfms.summaries AS
            (SELECT path FROM wfms.services WHERE services.id = service_id) AS path,
            workflow, version, status, reason, fault, keys, properties, waiting_for, timers, machine, created_at,
            updated_at, resumes_as, fence, run_at, retrying, canceling, unstarted, crashes, waiting_posts, parent_id,
-           on_parent_end
+           on_parent_end, traces
     FROM wfms.instances;
 
 -- Commands, under names that can stand beside an instance's.
 CREATE VIEW wfms.queue AS
     SELECT id AS command_id, instance_id, service_id, action, attempts, actor, reason AS command_reason, bulk_id,
-           queued_at, available_at, claim, deferred
+           queued_at, available_at, claim, deferred, traceparent AS command_trace
     FROM wfms.commands;
 
 -- A lock's step holds until the first save, which raises the instance's fence above the lock's.
 CREATE VIEW wfms.held_locks AS
-    SELECT locks.id AS lock_id, locks.version AS lock_version, locks.message_id,
+    SELECT locks.id AS lock_id, locks.version AS lock_version, locks.message_id, locks.taken_at,
            CASE WHEN locks.fence = summaries.fence THEN locks.step END AS step, summaries.*
     FROM wfms.locks JOIN wfms.summaries ON summaries.id = ANY (ARRAY[locks.instance_id]);
 

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::model::{
     Action, BulkId, Code, CommandId, Error, Fence, InstanceId, Json, LockId, OnParentEnd, Outcome, OwnerId, PostId,
-    PostKind, PostState, Result, ServiceId, Status, Timestamp, VirtualPath,
+    PostKind, PostState, Result, ServiceId, Status, Timestamp, TraceParent, VirtualPath,
 };
 
 /// A driver's row, which sqlx decodes by column name.
@@ -94,6 +94,7 @@ readable!(text:
     PostKind => |word| word.parse().ok(),
     PostState => |word| word.parse().ok(),
     OnParentEnd => |word| word.parse().ok(),
+    TraceParent => |text| text.parse().ok(),
     VirtualPath => |text| text.parse().ok(),
     Json => |text| Json::from_text(text).ok(),
 );

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::model::{
     Action, BulkId, CommandId, Fence, InstanceId, Json, LockId, OnParentEnd, Outcome, OwnerId, PostId, PostKind,
-    PostState, ServiceId, Status, Timestamp,
+    PostState, ServiceId, Status, Timestamp, TraceParent,
 };
 
 /// A bound value. A null has a type too, because PostgreSQL wants one.
@@ -64,6 +64,7 @@ bindable!(Text:
     &'a str => |text| text.into(),
     &'a String => |text| text.into(),
     String => |text| text.into(),
+    TraceParent => |parent| parent.to_string().into(),
     &'a Json => |json| json.text().into(),
     Status => |word| <&str>::from(word).into(),
     Action => |word| <&str>::from(word).into(),

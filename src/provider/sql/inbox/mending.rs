@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{settling, turn};
 use crate::{
-    model::{InstanceId, NewPost, PostId, PostKind, Posted, Result, Retrying, Signal},
+    model::{Actor, InstanceId, NewPost, PostId, PostKind, Posted, Result, Retrying, Signal},
     provider::{
         inbox::Mend,
         sql::{
+            acts,
             db::{Database, Mode, Sql, Transaction, decode, json, params},
-            deletes, post_rows,
+            deletes, journal, post_rows,
         },
     },
 };
@@ -34,7 +35,7 @@ const SHORTEN: &str = "
         wake_at = CASE WHEN waiting_posts > :gone AND posts_at IS NOT NULL THEN :now ELSE due_at END
     WHERE id = :id";
 
-pub(super) async fn mend(db: &Database, mend: Mend, ids: &[PostId]) -> Result<Vec<Result<()>>> {
+pub(super) async fn mend(db: &Database, mend: Mend, ids: &[PostId], by: &Actor) -> Result<Vec<Result<()>>> {
     let mut transaction = turn::take(db, Mode::Write).await?;
     let in_line = read(&mut transaction, ids).await?.into_values().filter(|posted| posted.state.is_in_line());
     let locked = turn::lock(&mut transaction, in_line.filter_map(|posted| posted.to.instance).collect()).await?;
@@ -46,6 +47,7 @@ pub(super) async fn mend(db: &Database, mend: Mend, ids: &[PostId]) -> Result<Ve
         mend.admit(id, posted.as_ref(), instance.is_some_and(|it| it.lock.is_some())).map(|()| admitted.extend(posted))
     };
     let results = ids.iter().map(admit).collect();
+    acts::record(&mut transaction, &admitted.iter().map(|posted| mend.act(posted, by)).collect::<Vec<_>>()).await?;
     let named = params().list("ids", admitted.iter().map(|posted| posted.id));
     match mend {
         Mend::Retry => drop(transaction.fetch(RETRY, named.set("patience", NewPost::PATIENCE)).await?),
@@ -58,6 +60,9 @@ pub(super) async fn mend(db: &Database, mend: Mend, ids: &[PostId]) -> Result<Ve
                 lines.entry(posted.to.instance).or_default().push(posted);
             }
             for (instance, gone) in lines.into_iter().filter_map(|(instance, gone)| Some((instance?, gone))) {
+                for posted in &gone {
+                    journal::append(&mut transaction, &[(instance, posted.discarded_by(by))]).await?;
+                }
                 shorten(&mut transaction, instance, &gone).await?;
             }
         }

@@ -10,4 +10,4 @@ mod provider;
 pub(super) mod reading;
 mod routing;
 mod settling;
-mod turn;
+pub(super) mod turn;

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{mending, posting, reading, routing};
 use crate::{
-    model::{NewPost, Page, PageRequest, PostFilter, PostId, Posted, Result, Signal, Workflows},
+    model::{Actor, NewPost, Page, PageRequest, PostFilter, PostId, Posted, Result, Signal, Workflows},
     provider::{
         Inbox, Mend, RecordWrite,
         sql::{grouping::GROUPED_BYTES, provider::SqlStore, services},
@@ -45,7 +45,7 @@ impl Inbox for SqlStore {
         self.posted.call(id).await
     }
 
-    async fn mend(&self, mend: Mend, ids: &[PostId]) -> Result<Vec<Result<()>>> {
-        mending::mend(&self.db, mend, ids).await
+    async fn mend(&self, mend: Mend, ids: &[PostId], by: &Actor) -> Result<Vec<Result<()>>> {
+        mending::mend(&self.db, mend, ids, by).await
     }
 }

@@ -7,12 +7,10 @@ use crate::{
     provider::sql::{
         db::{Database, Mode, Params, Row, Sql, Transaction, decode, params},
         filter::NAMED,
+        pages::fitting_count,
         post_rows,
     },
 };
-
-/// A page ends once it holds this much of messages.
-const PAGE_BYTES: u64 = 8 << 20;
 
 const WHOLE: Sql = Sql {
     postgres: "SELECT * FROM wfms.read_posts(:ids)",
@@ -58,7 +56,7 @@ pub(super) async fn list(
     let rows = transaction.fetch(&format!("{statement} ORDER BY id LIMIT :limit"), asked).await?;
     let (found, sizes): (Vec<_>, Vec<u64>) =
         decode(rows, |row| Ok((post_rows::posted(row)?, row.get::<u64>("bytes")?)))?;
-    let limit = if with_messages { page.limit.min(fitting_count(&sizes)) } else { page.limit };
+    let limit = if with_messages { page.limit.min(fitting_count(sizes)) } else { page.limit };
     let mut page = Page::cut(found, limit, Posted::cursor);
     if with_messages {
         let rows = transaction.fetch(WHOLE, params().list("ids", page.items.iter().map(|posted| posted.id))).await?;
@@ -67,12 +65,6 @@ pub(super) async fn list(
     }
     transaction.commit().await?;
     Ok(page)
-}
-
-/// How many messages of these sizes make a page.
-fn fitting_count(sizes: &[u64]) -> usize {
-    let before = sizes.iter().scan(0, |total, bytes| Some(std::mem::replace(total, *total + bytes)));
-    before.take_while(|before| *before < PAGE_BYTES).count()
 }
 
 pub(in crate::provider::sql) async fn posted(db: &Database, ids: &[PostId]) -> Result<Vec<Option<Posted>>> {

@@ -37,7 +37,7 @@ pub(super) async fn take(db: &Database, mode: Mode) -> Result<Transaction<'_>> {
     Ok(transaction)
 }
 
-pub(super) async fn wait(transaction: &mut Transaction<'_>) -> Result<()> {
+pub(in crate::provider::sql) async fn wait(transaction: &mut Transaction<'_>) -> Result<()> {
     transaction.fetch(TAKE_TURN, params()).await.map(drop)
 }
 

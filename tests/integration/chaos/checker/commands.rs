@@ -2,7 +2,7 @@
 
 use wfms::model::{Action, Outcome, Status};
 
-use crate::chaos::journal::Event;
+use crate::chaos::diary::Event;
 use crate::chaos::record::{Ended, Life, Order, Record, Save, is_in_doubt};
 
 pub fn check(record: &Record) -> Vec<String> {
@@ -50,7 +50,7 @@ fn replay(life: &Life) -> Result<(), String> {
     let mut applied = life.ended.iter().filter(|ended| ended.outcome == Outcome::Applied);
     let (mut status, mut lines) = (Status::Idle, &[][..]);
     for (place, save) in life.saves.iter().enumerate() {
-        let step = save.journal.events().last().filter(|_| save.journal.lines != lines);
+        let step = save.diary.events().last().filter(|_| save.diary.lines != lines);
         match step {
             // The fault is reported as a lack of progress.
             None if save.status == Status::Faulted => return Ok(()),
@@ -64,7 +64,7 @@ fn replay(life: &Life) -> Result<(), String> {
             Some(_) if matches!(status, Status::Active | Status::Idle) => {}
             Some(event) => return Err(format!("save {place} ran {event:?} while it was {status}")),
         }
-        (status, lines) = (save.status, &save.journal.lines);
+        (status, lines) = (save.status, &save.diary.lines);
     }
     applied.next().map_or(Ok(()), |command| Err(format!("{command:?} had no effect")))
 }

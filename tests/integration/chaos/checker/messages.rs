@@ -2,7 +2,7 @@
 
 use wfms::model::Code;
 
-use crate::chaos::journal::Event;
+use crate::chaos::diary::Event;
 use crate::chaos::record::{Life, Record, Sending, is_in_doubt};
 
 pub fn check(record: &Record) -> Vec<String> {
@@ -24,5 +24,5 @@ fn finding(record: &Record, sending: &Sending) -> Option<String> {
 /// Where the message is in an instance's final state.
 fn places(life: &Life, sending: &Sending) -> Vec<usize> {
     let is_it = |event: &Event| matches!(event, Event::Message(message) if message.name == sending.name);
-    life.journal.events().enumerate().filter(|(_, event)| is_it(event)).map(|(place, _)| place).collect()
+    life.diary.events().enumerate().filter(|(_, event)| is_it(event)).map(|(place, _)| place).collect()
 }

@@ -1,6 +1,7 @@
 //! Judges a [`Record`] against the promises. It does no I/O, and uses none of the product's rules.
 
 mod commands;
+mod journals;
 mod messages;
 mod posts;
 mod steps;
@@ -22,6 +23,7 @@ pub enum Promise {
     StepsPosts,
     Children,
     Ticks,
+    Journals,
 }
 
 #[derive(Debug)]
@@ -41,6 +43,7 @@ pub fn check(record: &Record) -> Vec<Violation> {
         (Promise::StepsPosts, posts::relayed(&record.mail)),
         (Promise::Children, posts::heard(&record.mail)),
         (Promise::Ticks, posts::ticks(&record.mail)),
+        (Promise::Journals, journals::check(&record.journals)),
     ];
     let violations = |(promise, findings): (Promise, Vec<String>)| {
         findings.into_iter().map(move |finding| Violation { promise, finding })

@@ -5,23 +5,23 @@ use std::time::Duration;
 
 use wfms::model::Status;
 
-use crate::chaos::journal::{Event, Line, Message, Wish};
+use crate::chaos::diary::{Event, Line, Message, Wish};
 use crate::chaos::record::{Life, Position, Record};
 
 pub fn forks(record: &Record) -> Vec<String> {
     let (mut findings, mut keys) = (Vec::new(), HashSet::new());
-    for Life { key, is_deleted, saves, journal, .. } in &record.instances {
+    for Life { key, is_deleted, saves, diary, .. } in &record.instances {
         if !is_deleted && !keys.insert(key) {
             findings.push(format!("{key} names two instances"));
         }
         let mut before = &[][..];
         for (place, save) in saves.iter().enumerate() {
-            if !matches!(save.journal.lines.strip_prefix(before), Some([] | [_])) {
+            if !matches!(save.diary.lines.strip_prefix(before), Some([] | [_])) {
                 findings.push(format!("save {place} of {key} did not start from the state that the one before left"));
             }
-            before = &save.journal.lines;
+            before = &save.diary.lines;
         }
-        if journal.lines != before {
+        if diary.lines != before {
             findings.push(format!("the state of {key} is not what its last save left"));
         }
     }
@@ -38,7 +38,7 @@ pub fn timers_and_work(record: &Record) -> Vec<String> {
 
 fn replay(life: &Life, end: Option<&Position>) -> Result<(), String> {
     let (mut timers, mut work) = (BTreeMap::new(), 0);
-    for Line { at, event } in &life.journal.lines {
+    for Line { at, event } in &life.diary.lines {
         match event {
             Event::Message(Message { name, wish: Wish::Timer(millis) }) => {
                 timers.insert(name, *at + Duration::from_millis(*millis));

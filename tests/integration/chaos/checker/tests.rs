@@ -5,10 +5,10 @@ use std::time::Duration;
 use wfms::model::{Action, Code, CommandId, InstanceId, Outcome, Status, Timestamp};
 
 use super::{Promise, check};
-use crate::chaos::journal::{Event, Journal, Line, Message, Wish};
+use crate::chaos::diary::{Diary, Event, Line, Message, Wish};
 use crate::chaos::record::{Deletion, Ended, Life, Order, Position, Record, Save, Sending, Standing};
 
-const KEY: &str = "journal";
+const KEY: &str = "diary";
 const ID: InstanceId = InstanceId(uuid::Uuid::nil());
 
 /// Messages for a timer (with an id, sent twice) and for work, a suspend and a resume, then the work and the timer.
@@ -50,13 +50,13 @@ impl Record {
     }
 
     fn save(&mut self, status: Status, reason: Option<String>) {
-        let journal = self.life().journal.clone();
-        self.life().saves.push(Save { status, reason, journal });
+        let diary = self.life().diary.clone();
+        self.life().saves.push(Save { status, reason, diary });
         self.end().status = status;
     }
 
     fn step(&mut self, millis: u64, event: Event) {
-        self.life().journal.lines.push(Line { at: Timestamp::UNIX_EPOCH + Duration::from_millis(millis), event });
+        self.life().diary.lines.push(Line { at: Timestamp::UNIX_EPOCH + Duration::from_millis(millis), event });
         self.save(Status::Idle, None);
     }
 
@@ -130,7 +130,7 @@ fn a_delete_ends_the_command_timers_and_work_and_frees_the_key() {
             (next.life().id, next.end().id) = (id, id);
             next.life().saves.truncate(1);
             next.life().ended.clear();
-            next.life().journal.lines.truncate(1);
+            next.life().diary.lines.truncate(1);
             next.step(100, Event::Timer("timer".into()));
             record.instances.append(&mut next.instances);
             record.standing = next.standing;
@@ -186,17 +186,17 @@ fn a_message_that_is_lost_doubled_or_kept_though_refused_is_found() {
 fn two_commits_from_one_state_are_found() {
     let finds = |words, spoil: fn(&mut Record)| finds(Promise::OneWriter, words, spoil);
     finds("save 6", |record| {
-        record.life().journal.lines.pop();
+        record.life().diary.lines.pop();
         record.step(101, Event::Timer("timer".into()));
     });
-    finds("last save", |record| record.life().journal = Journal::default());
+    finds("last save", |record| record.life().diary = Diary::default());
     finds("two instances", |record| record.instances.push(Life::new(InstanceId::generate(), KEY.into())));
 }
 
 #[test]
 fn a_timer_or_work_that_is_early_lost_doubled_or_stranded_is_found() {
     let finds = |words, spoil: fn(&mut Record)| finds(Promise::TimersAndWork, words, spoil);
-    finds("early", |record| record.life().journal.lines[3].at -= Duration::from_micros(1));
+    finds("early", |record| record.life().diary.lines[3].at -= Duration::from_micros(1));
     finds("twice", |record| record.step(200, Event::Timer("timer".into())));
     finds("is lost", |record| record.send("more", Wish::Timer(1), true, &[Ok(4)]));
     finds("more work", |record| record.step(200, Event::Work));

@@ -1,4 +1,4 @@
-//! A host that runs journals over the HTTP API, as one in another language would. It never opens the store.
+//! A host that runs diaries over the HTTP API, as one in another language would. It never opens the store.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use wfms::model::{Code, Error, Result};
 
 use super::{Options, serve};
 use crate::chaos::balancer::Caller;
-use crate::chaos::journal::{Event, Journal, Message, PATH, SITE, WORKFLOW};
+use crate::chaos::diary::{Diary, Event, Message, PATH, SITE, WORKFLOW};
 
 const TRIES: u32 = 4;
 const PAUSE: Duration = Duration::from_millis(50);
@@ -100,11 +100,11 @@ impl ApiHost {
             "cancel" => Event::Cancel,
             _ => return Ok(grant["reply"].clone()),
         };
-        let mut journal = Journal::parse(&grant["instance"]["state"].to_string());
-        let effects = journal.step(event).await;
+        let mut diary = Diary::parse(&grant["instance"]["state"].to_string());
+        let effects = diary.step(event).await;
         let mut save = json!({
             "instance": grant["instance"]["id"], "fence": grant["fence"],
-            "status": effects.status, "state": journal, "reply": effects.reply,
+            "status": effects.status, "state": diary, "reply": effects.reply,
         });
         if let Some((name, delay)) = effects.timer {
             save["timers"] = json!({name: format!("{}ms", delay.as_millis())});

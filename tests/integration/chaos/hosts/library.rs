@@ -1,4 +1,4 @@
-//! A host that runs journals with the Rust library, and pulls the work of families.
+//! A host that runs diaries with the Rust library, and pulls the work of families.
 
 use axum::extract::{Path, Query, State};
 use axum::routing::post;
@@ -7,10 +7,11 @@ use wfms::model::Status;
 use wfms::{Context, Host, SendError, Settings, Step, Workflow};
 
 use super::{Options, serve};
-use crate::chaos::journal::{Event, Journal, Message, PATH, SITE, WORKFLOW};
+use crate::chaos::diary::{Diary, Event, Message, PATH, SITE, WORKFLOW};
+use crate::chaos::repairers::Account;
 use crate::support::Family;
 
-impl Workflow for Journal {
+impl Workflow for Diary {
     const NAME: &str = WORKFLOW;
     type Message = Message;
     type Reply = usize;
@@ -32,8 +33,8 @@ impl Workflow for Journal {
     }
 }
 
-async fn step(journal: &mut Journal, cx: &mut Context, event: Event) -> Step<usize> {
-    let effects = journal.step(event).await;
+async fn step(diary: &mut Diary, cx: &mut Context, event: Event) -> Step<usize> {
+    let effects = diary.step(event).await;
     match effects.status {
         Status::Active => cx.run_on(),
         Status::Completed => cx.complete(),
@@ -46,8 +47,8 @@ async fn step(journal: &mut Journal, cx: &mut Context, event: Event) -> Step<usi
 }
 
 pub async fn run(settings: Settings, port: u16) {
-    let pulling = Family::host(&settings).pull().start().await.unwrap();
-    let host = Host::builder(settings, SITE, PATH).workflow::<Journal>().start().await.unwrap();
+    let pulling = Family::host(&settings).workflow::<Account>().pull().start().await.unwrap();
+    let host = Host::builder(settings, SITE, PATH).workflow::<Diary>().start().await.unwrap();
     let routes = Router::new().route("/post/{key}", post(deliver)).with_state(host.clone());
     serve(
         port,
@@ -64,8 +65,8 @@ async fn deliver(
     Json(message): Json<Message>,
 ) -> Result<Json<usize>, SendError> {
     let reply = match options.id {
-        Some(id) => host.start_once::<Journal>(key, id, message).await,
-        None => host.start::<Journal>(key, message).await,
+        Some(id) => host.start_once::<Diary>(key, id, message).await,
+        None => host.start::<Diary>(key, message).await,
     };
     reply.map(Json)
 }

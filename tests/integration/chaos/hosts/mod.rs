@@ -16,10 +16,10 @@ use wfms::Settings;
 
 use crate::support::Wfms;
 
-pub const SERVING: &str = "journal host is serving";
-const PORT: &str = "JOURNAL_HOST_PORT";
-const API_URL: &str = "JOURNAL_HOST_API_URL";
-const TOKEN: &str = "JOURNAL_HOST_TOKEN";
+pub const SERVING: &str = "diary host is serving";
+const PORT: &str = "DIARY_HOST_PORT";
+const API_URL: &str = "DIARY_HOST_API_URL";
+const TOKEN: &str = "DIARY_HOST_TOKEN";
 
 /// With the URL of the API and a token, the host uses that; without, the library.
 pub fn command(server: &Wfms, port: u16, api: Option<(&str, &str)>) -> Command {

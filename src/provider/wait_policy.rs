@@ -18,7 +18,7 @@ pub(crate) struct WaitPolicy {
 }
 
 impl WaitPolicy {
-    pub(super) fn for_purpose(self, purpose: &Purpose) -> Self {
+    pub(crate) fn for_purpose(self, purpose: &Purpose) -> Self {
         match purpose {
             Purpose::Message { .. } => self,
             Purpose::Control => Self { on_locked: OnLocked::AggressiveRetry, lock_wait: CONTROL_WAIT },
@@ -28,7 +28,7 @@ impl WaitPolicy {
     }
 
     /// The pause after failed attempt number `attempt`, from 0, or `None` if that is the last.
-    pub(super) fn pause(self, attempt: u32, waited: Duration) -> Option<Duration> {
+    pub(crate) fn pause(self, attempt: u32, waited: Duration) -> Option<Duration> {
         let interval = match self.on_locked {
             OnLocked::NoRetry => return None,
             OnLocked::BasicRetry => BASIC_INTERVAL,

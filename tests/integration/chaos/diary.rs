@@ -7,12 +7,12 @@ use chrono::Utc;
 use serde::{Deserialize, Serialize};
 use wfms::model::{Status, Timestamp};
 
-pub const WORKFLOW: &str = "journal";
+pub const WORKFLOW: &str = "diary";
 pub const SITE: &str = "chaos";
-pub const PATH: &str = "/journals";
+pub const PATH: &str = "/diaries";
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Journal {
+pub struct Diary {
     pub lines: Vec<Line>,
 }
 
@@ -50,7 +50,7 @@ pub enum Wish {
     Complete,
 }
 
-/// What the host saves along with the journal.
+/// What the host saves along with the diary.
 pub struct Effects {
     pub status: Status,
     pub timer: Option<(String, Duration)>,
@@ -58,7 +58,7 @@ pub struct Effects {
     pub reply: usize,
 }
 
-impl Journal {
+impl Diary {
     pub async fn step(&mut self, event: Event) -> Effects {
         let (wish, name) = match &event {
             Event::Message(Message { name, wish }) => (*wish, name.clone()),
