@@ -4,6 +4,7 @@ mod delivery;
 mod figures;
 mod fixture;
 mod hosts;
+mod journal;
 mod large;
 mod operators;
 mod peers;
@@ -39,6 +40,9 @@ struct Options {
     /// Begin each store with this many finished instances, over 100 services
     #[arg(long, value_name = "N", default_value_t = 0)]
     crowd: usize,
+    /// Turn the journal off in the Rust hosts, to see what it costs
+    #[arg(long)]
+    no_journal: bool,
     /// Cut deliveries, timers and the soak to a hundredth, to try the benchmarks themselves
     #[arg(long)]
     trial: bool,
@@ -91,6 +95,8 @@ workloads! {
         "messages-1ms-flush" => |kind| hosts::messages(kind, Traffic { slow_flush: true, ..Traffic::PLAIN }),
         "messages-old-snapshot" => |kind| hosts::messages(kind, Traffic { old_snapshot: true, ..Traffic::PLAIN }),
         "terminate-100k" => |kind| operators::terminate(kind, 100_000),
+        "journal-size" => |kind| journal::entry_size(kind),
+        "repairs" => |kind| journal::repairs(kind),
         "timers" => |kind| hosts::timers(kind),
     ],
     "long": [
@@ -99,6 +105,7 @@ workloads! {
         "enqueue-filter-2-million" => |kind| operators::enqueue_by_filter(kind, 2_000_000),
         "enqueue-single-200k" => |kind| operators::enqueue_one_by_one(kind, 200_000),
         "posts-million" => |kind| posting::backlog(kind),
+        "journal-million" => |kind| journal::one_instance(kind),
         "soak" => |kind| soak::soak(kind),
     ],
 }
@@ -108,6 +115,7 @@ async fn main() -> anyhow::Result<()> {
     let mut options = Options::parse();
     fixture::CROWD.get_or_init(|| options.crowd);
     fixture::TRIAL.get_or_init(|| options.trial);
+    workflow::NO_JOURNAL.get_or_init(|| options.no_journal);
     if options.names.is_empty() {
         options.names.push("targets".into());
     }

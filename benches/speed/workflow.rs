@@ -1,6 +1,9 @@
 //! The workflow that the benchmarks run: each step replaces its state with random text and counts itself.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
@@ -12,6 +15,8 @@ use wfms::{
 };
 
 use crate::fixture::{Fixture, SITE, path};
+
+pub static NO_JOURNAL: OnceLock<bool> = OnceLock::new();
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Bench {
@@ -110,7 +115,11 @@ pub fn host(settings: Settings) -> Builder {
 }
 
 pub fn settings(fixture: &Fixture) -> Settings {
-    Settings::for_store(fixture.db.url())
+    let mut settings = Settings::for_store(fixture.db.url());
+    if NO_JOURNAL.get() == Some(&true) {
+        settings.journal.keep = 0;
+    }
+    settings
 }
 
 /// The steps that the matching instances have counted, read back from the store.

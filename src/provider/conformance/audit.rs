@@ -17,9 +17,12 @@ impl Subject {
         all_pages(2, async |page| self.query.audit(&filter, page).await).await
     }
 
-    /// Oldest first.
+    /// Oldest first. What happened at one instant has no order, so it comes by name.
     async fn actions(&self, tests: &[(&str, &str)]) -> Result<Vec<String>> {
-        Ok(self.audited(tests).await?.into_iter().rev().map(|it| format!("{} {}", it.action, it.outcome)).collect())
+        let mut all = self.audited(tests).await?;
+        assert!(all.is_sorted_by(|a, b| a.at >= b.at));
+        all.sort_by_key(|it| (it.at, it.action.clone()));
+        Ok(each(&all, |it| format!("{} {}", it.action, it.outcome)))
     }
 }
 
@@ -28,8 +31,10 @@ pub(super) async fn the_record_outlives_an_instance_and_is_found_by_its_key(s: &
     s.enqueue(Action::Suspend, id).await?;
     s.deliver(Verdict::GiveUp(failure("down"))).await?;
     for operation in [Operation::Retry, Operation::Withdraw] {
+        s.wait_out(Duration::from_millis(1)).await?;
         s.operate(operation, id).await?;
     }
+    s.wait_out(Duration::from_millis(1)).await?;
     s.repair(id, Repair::merge(Json::null())).await?;
     s.wait_out(Duration::from_millis(1)).await?;
     let midway = s.query.now().await?.to_rfc3339();

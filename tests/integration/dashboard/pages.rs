@@ -88,13 +88,13 @@ async fn stop_withdraws_what_is_left_of_a_selection_and_of_all_matches() {
 }
 
 #[tokio::test]
-async fn a_reason_is_asked_for_only_where_it_is_kept() {
+async fn every_action_asks_for_a_reason() {
     let dashboard = Dashboard::start(Database::sqlite()).await;
     let operator = dashboard.sign_in(Role::Operator).await;
     let id = dashboard.add(1, json!({})).await[0];
-    for (action, asks) in [("cancel", true), ("delete", false), ("withdraw", false)] {
+    for action in ["cancel", "delete", "withdraw"] {
         let page = operator.wait_for(&format!("/act?action={action}&id={id}"), "id=\"confirm\"").await;
-        assert_eq!(page.contains("name=\"reason\""), asks, "{action}");
+        assert!(page.contains("name=\"reason\""), "{action}");
     }
     operator.wait_for("/act?action=delete&site=shop", "name=\"reason\"").await;
 }

@@ -105,7 +105,7 @@ impl Run {
     async fn operate(&mut self, id: InstanceId) {
         let action = match self.random.u8(..3) {
             0 => pick(&mut self.random, &[Action::Suspend, Action::Resume, Action::Resume]).into(),
-            _ => pick(&mut self.random, &Operation::ALL),
+            _ => pick(&mut self.random, &Operation::ALL.into_iter().filter(|it| !it.is_repair()).collect::<Vec<_>>()),
         };
         let force = action == Action::Terminate.into() && self.random.bool();
         let receipt = self.store.operate_on(&Request { force, ..Request::new(action, "alice") }, id).await;
