@@ -99,7 +99,7 @@ pub mod tls;
 mod web;
 
 pub use client::Client;
-pub use host::{Context, Host, SendError, Step, StepError, Workflow};
+pub use host::{Context, Host, Procedure, ProcedureContext, SendError, Step, StepError, Workflow};
 pub use model::{Child, Post, Schedule};
 pub use settings::Settings;
 

@@ -25,7 +25,7 @@ impl Inbox for JsonStore {
                 return Err(Error::new(Code::Busy, "somebody else has changed the record"));
             }
             for post in &posts {
-                match (addressee(data, &post.to), post.to.instance) {
+                match (addressee(data, &post.to, post.kind), post.to.instance) {
                     (None, Some(id)) if post.kind == PostKind::Message => return Err(Error::no_instance(id)),
                     (Some(entry), _) if entry.line.len() as u64 >= limits::WAITING_POSTS => {
                         return Err(NewPost::inbox_full(entry.instance.id));
@@ -81,15 +81,17 @@ impl Inbox for JsonStore {
 pub fn unhandled(data: &Data, instance: Option<InstanceId>) -> impl Iterator<Item = Posted> {
     let all = data.inbox.values().map(|kept| &kept.posted).filter(|posted| posted.state != PostState::Answered);
     all.filter_map(move |posted| {
-        let found = addressee(data, &posted.to).map(|entry| &entry.instance);
+        let found = addressee(data, &posted.to, posted.kind).map(|entry| &entry.instance);
         let is_its = instance.is_none() || instance == posted.to.instance.or(found.map(|it| it.id));
         is_its.then(|| Posted { instance_status: found.map(|it| it.status), ..posted.clone() })
     })
 }
 
-fn addressee<'a>(data: &'a Data, to: &Destination) -> Option<&'a Entry> {
+fn addressee<'a>(data: &'a Data, to: &Destination, kind: PostKind) -> Option<&'a Entry> {
     let by_key = || data.named(&site_key(to.site.as_ref()?), to.workflow.as_ref()?, to.key.as_ref()?);
-    data.instances.get(&to.instance.or_else(by_key)?)
+    // A child may come with both its id and a key, which must be free.
+    let has_key = by_key().filter(|_| kind == PostKind::Spawn);
+    data.instances.get(&has_key.or(to.instance).or_else(by_key)?)
 }
 
 /// Says when to look at the message again. After zero, all must be looked at again from the first.
@@ -103,7 +105,7 @@ fn route(data: &mut Data, id: PostId) -> Result<Option<Duration>> {
     if due > now {
         return Ok(Some(between(now, due)));
     }
-    let entry = addressee(data, &posted.to);
+    let entry = addressee(data, &posted.to, posted.kind);
     let recipient = entry.map(|Entry { instance: it, .. }| Recipient {
         id: it.id,
         site: it.site.clone(),

@@ -162,6 +162,7 @@ pub fn as_held(entry: &Entry, clock: Clock) -> Held {
         fence: entry.fence,
         created: entry.unstarted,
         instance: entry.summary(),
+        appended_bytes: None,
         progress: entry.progress.clone(),
         crashes: entry.crashes,
         waiting_posts: entry.line.len() as u64,
@@ -283,10 +284,11 @@ pub fn write(data: &mut Data, save: &Save, asked: Instant) -> Result<Option<Save
     let mut replies = std::mem::take(&mut entry.instance.replies);
     replies.extend(save.reply.clone());
     entry.replied_at.resize(replies.len(), now);
-    let (state, result) = (
-        save.instance.state.clone().or(entry.instance.state.take()),
-        save.instance.result.clone().or(entry.instance.result.take()),
-    );
+    let state = match (&save.instance.state, &save.appends) {
+        (Some(state), Some(appended)) => Some(appended.onto(state, entry.instance.state.as_ref())?),
+        (state, _) => state.clone().or(entry.instance.state.take()),
+    };
+    let result = save.instance.result.clone().or(entry.instance.result.take());
     let on_parent_end = entry.instance.on_parent_end;
     entry.instance = Instance { state, result, replies, on_parent_end, updated_at: now, ..save.instance.clone() };
     (entry.progress, entry.unstarted) = (save.progress.clone(), save.unstarted);

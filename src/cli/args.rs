@@ -49,6 +49,9 @@ pub(super) enum Command {
     /// Run the daemon: deliver commands, wake instances, serve the API and the dashboard
     #[command(after_help = examples!("wfms serve --config /etc/wfms/wfms.toml"))]
     Serve,
+    /// Run a daemon and its dashboard for development; Python and TypeScript find it without a token
+    #[command(after_help = examples!("wfms dev", "wfms dev --store sqlite:loans.db"))]
+    Dev,
     /// Try it out: run a daemon, a dashboard and a sample shop on a scratch store, apart from your own settings
     #[command(after_help = examples!("wfms demo", "wfms demo --once --json"))]
     Demo {
@@ -77,6 +80,9 @@ pub(super) enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
+    /// Run a daemon on a store in memory for a test kit
+    #[command(hide = true, after_help = examples!("wfms test-server"))]
+    TestServer,
     /// Run a patch's jq program for another wfms process
     #[command(name = jq::SUBCOMMAND, hide = true, after_help = examples!("wfms jq"))]
     Jq,

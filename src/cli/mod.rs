@@ -7,6 +7,7 @@ mod audit;
 mod bulk;
 mod check;
 mod demo;
+mod dev;
 mod examples;
 mod exit;
 mod export;
@@ -26,6 +27,7 @@ mod session;
 mod show;
 mod status;
 mod steps;
+mod test_server;
 mod token;
 
 use std::process::ExitCode;
@@ -59,7 +61,9 @@ pub fn run(registry: Registry) -> ExitCode {
 fn start(cli: Cli, registry: Registry) -> Result<ExitCode> {
     // A short command would spend more time starting threads than using them.
     let mut builder = match cli.command {
-        Command::Serve | Command::Demo { .. } => runtime::Builder::new_multi_thread(),
+        Command::Serve | Command::Dev | Command::Demo { .. } | Command::TestServer => {
+            runtime::Builder::new_multi_thread()
+        }
         _ => runtime::Builder::new_current_thread(),
     };
     let runtime = builder.enable_all().build()?;
@@ -78,6 +82,8 @@ async fn dispatch(cli: Cli, registry: Registry) -> Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Command::Demo { once } => demo::run(once, &registry, out).await,
+        Command::Dev => dev::run(settings()?, overrides.store.is_some(), &registry, &out).await,
+        Command::TestServer => test_server::run().await,
         Command::Check => check::run(&settings()?, &registry, &out).await,
         Command::Migrate => admin::migrate(&settings()?, &registry, &out).await,
         Command::Completions { shell } => admin::completions(shell, &out),

@@ -141,7 +141,7 @@ fn outcome(JournalEntry { event, count, .. }: &JournalEntry) -> String {
 fn painted(outcome: Ended, text: String) -> Cell {
     match outcome {
         Ended::Ok => text.into(),
-        Ended::Reject | Ended::Retry => Cell::notable(text),
+        Ended::Reject | Ended::Retry | Ended::Error => Cell::notable(text),
         Ended::Fault => Cell::bad(text),
     }
 }

@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
-use super::{commit::save_twice, holder::Holder};
+use super::{
+    commit::save_twice,
+    holder::{Begun, Holder},
+    procedure,
+};
 use crate::{
     model::{
-        Attempt, Busy, Code, Decision, Error, Found, Held, JournalLimits, Json, LockRequest, Purpose, Result, StepInfo,
-        Trigger, limits::quoted,
+        Attempt, Code, Decision, Error, Found, Held, JournalLimits, LockRequest, Purpose, Result, StepInfo, Trigger,
+        limits::quoted,
     },
     provider::{Providers, Store, WaitPolicy, wait_for_lock},
 };
@@ -26,19 +30,8 @@ pub(crate) struct Taker<'a> {
     pub(crate) journal: JournalLimits,
     /// The newest state that it can read of a workflow, if it has that workflow.
     pub(crate) version_of: &'a (dyn Fn(&str) -> Option<u32> + Sync),
-}
-
-/// What came of asking for a step. Only with `Step` is a lock held.
-#[derive(Debug)]
-pub(crate) enum Begun {
-    /// Run the step for this trigger, which is also in [`Held::trigger`], then [`commit`](super::commit).
-    Step(Box<Held>, Trigger),
-    /// The message was handled before, with this reply.
-    Replay(Json),
-    /// A command has been applied, or nothing was stored or due.
-    Nothing,
-    /// Somebody else has the lock, or another part of the same local host.
-    Busy(Busy),
+    /// Whether a workflow of its is a procedure.
+    pub(crate) is_procedure: &'a (dyn Fn(&str) -> bool + Sync),
 }
 
 /// Locks and loads, waiting as `wait_policy` allows, and says what to do.
@@ -90,6 +83,9 @@ pub(crate) async fn begin_next(
         decision = if goes_on { decide(store, &mut held, purpose, taker).await } else { Decision::Nothing };
     }
     let answer = match decision {
+        Decision::Step(_) if (taker.is_procedure)(&held.instance.workflow) => {
+            return Box::pin(procedure::begin(store, held, purpose, taker.holder)).await;
+        }
         Decision::Step(trigger) => match record(store, &mut held, &trigger, taker.holder).await? {
             true => {
                 // A timer may have come before the message that was found.
@@ -121,9 +117,15 @@ pub(crate) async fn begin_next(
 
 async fn decide(store: &dyn Store, held: &mut Held, purpose: &Purpose, taker: &Taker<'_>) -> Decision {
     let known = held.found.take();
+    let is_procedure = (taker.is_procedure)(&held.instance.workflow);
     let found = async {
         check_expected(held, purpose, taker)?;
         match known {
+            Some(found) if is_procedure => Ok(found),
+            None if is_procedure && *purpose == Purpose::Run => {
+                let command = store.find(held.instance.id, &Purpose::Control).await?.command;
+                Ok(Found { command, ..store.find(held.instance.id, purpose).await? })
+            }
             _ if *purpose == Purpose::Run && !(taker.takes_posts && held.has_due_post()) => Ok(Found::default()),
             Some(found) => Ok(found),
             None => store.find(held.instance.id, purpose).await,
@@ -132,6 +134,7 @@ async fn decide(store: &dyn Store, held: &mut Held, purpose: &Purpose, taker: &T
     match found.await {
         Ok(found) => {
             held.message = found.post.as_ref().map(|(_, message)| message.clone());
+            held.found = is_procedure.then(|| found.clone());
             held.decide(purpose, found, (taker.version_of)(&held.instance.workflow))
         }
         Err(error) => Decision::Refuse(error),

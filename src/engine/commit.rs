@@ -91,13 +91,17 @@ async fn write(store: &dyn Store, held: &mut Held, mut save: Save, by: Committer
     let due = save.due_at().into_iter().chain(next_post).any(|due| due <= held.clock.latest());
     (save.id, save.keep_lock) =
         (by.id, !save.abandons && keep(After { status: save.instance.status, due, saved: true }));
-    let saved = match by.holder {
-        Holder::Local => save_until_known(store, &save).await?,
-        Holder::Remote => save_twice(store, &save).await?,
-    };
+    let saved = self::save(store, &save, by.holder).await?;
     let kept = save.keep_lock;
     held.advance(save, saved);
     Ok(Committed { kept, wanted: kept && saved.wanted, refusal: None })
+}
+
+pub(super) async fn save(store: &dyn Store, save: &Save, holder: Holder) -> Result<Saved> {
+    match holder {
+        Holder::Local => save_until_known(store, save).await,
+        Holder::Remote => save_twice(store, save).await,
+    }
 }
 
 async fn leave_unchanged(

@@ -1,6 +1,6 @@
-//! Who holds a lock.
+//! Who holds a lock, and what it gets.
 
-use crate::model::SaveId;
+use crate::model::{Busy, Held, Json, SaveId, Trigger};
 
 /// Where the holder of a lock runs.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -16,4 +16,17 @@ pub(crate) enum Holder {
 pub(crate) struct Committer {
     pub(crate) holder: Holder,
     pub(crate) id: SaveId,
+}
+
+/// What came of asking for a step. Only with `Step` is a lock held.
+#[derive(Debug)]
+pub(crate) enum Begun {
+    /// Run the step for this trigger, which is also in [`Held::trigger`], then [`commit`](super::commit).
+    Step(Box<Held>, Trigger),
+    /// The message was handled before, with this reply.
+    Replay(Json),
+    /// A command has been applied, or nothing was stored or due.
+    Nothing,
+    /// Somebody else has the lock, or another part of the same local host.
+    Busy(Busy),
 }

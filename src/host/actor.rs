@@ -212,7 +212,8 @@ impl InstanceActor {
         let until_due = due.map(|due| (due - held.clock.earliest()).to_std().unwrap_or_default());
         tokio::select! {
             () = self.mailbox.arrived() => {}
-            () = handle.changed() => {}
+            () = handle.wanted() => {}
+            () = handle.lost() => {}
             () = self.runtime.closing.cancelled() => {}
             () = sleep(until_due.filter(|&until| imminent || until < left).unwrap_or(left)) => {}
         }

@@ -58,8 +58,12 @@ impl Builder {
     }
 
     /// Adds a workflow. A host can have any number.
-    pub fn workflow<W: Workflow>(mut self) -> Self {
-        self.definitions.push(Definition::of::<W>());
+    pub fn workflow<W: Workflow>(self) -> Self {
+        self.define(Definition::of::<W>())
+    }
+
+    pub(super) fn define(mut self, definition: Definition) -> Self {
+        self.definitions.push(definition);
         self
     }
 

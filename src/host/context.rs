@@ -66,9 +66,7 @@ impl Context {
     ///
     /// Without one, the error faults the instance with `not-provided`.
     pub fn get<T: Clone + Send + Sync + 'static>(&self) -> Step<T> {
-        self.runtime.provided.get().cloned().ok_or_else(|| {
-            StepError::fault("not-provided", format!("the host was not given a {}", std::any::type_name::<T>()))
-        })
+        self.runtime.provided()
     }
 
     /// The host, for sending to other instances from this step. Such a message counts as part of the step, so it is
@@ -127,12 +125,9 @@ impl Context {
     /// A value that JSON cannot hold, such as NaN, faults the instance with `bad-property` when the step ends.
     pub fn set_property(&mut self, name: impl Into<String>, value: impl Serialize) {
         let name = name.into();
-        match finite::to_json(&value).and_then(|json| Property::from_json(json.text())) {
+        match property(&name, &value) {
             Ok(value) => _ = self.changes.properties.insert(name, value),
-            Err(error) => {
-                let message = format!("the property {name:?} {error}");
-                self.mistake.get_or_insert(StepError::fault("bad-property", message));
-            }
+            Err(mistake) => _ = self.mistake.get_or_insert(mistake),
         }
     }
 
@@ -159,4 +154,9 @@ impl Context {
     pub fn waiting_for<'a>(&mut self, things: impl IntoIterator<Item = &'a str>) {
         self.changes.waiting_for = Some(things.into_iter().map(str::to_owned).collect());
     }
+}
+
+pub(super) fn property(name: &str, value: &impl Serialize) -> Step<Property> {
+    let value = finite::to_json(value).and_then(|json| Property::from_json(json.text()));
+    value.map_err(|error| StepError::fault("bad-property", format!("the property {name:?} {error}")))
 }

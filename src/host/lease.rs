@@ -152,7 +152,7 @@ impl Lease {
     fn mark(&self, lock: LockId, flag: fn(&Marks) -> &AtomicBool) {
         if let Some(marks) = self.locks.lock().get(&lock) {
             flag(marks).store(true, SeqCst);
-            marks.changed.notify_one();
+            marks.changed.notify_waiters();
         }
     }
 }
@@ -181,14 +181,26 @@ impl LockHandle {
         self.marks.lost.load(SeqCst)
     }
 
-    /// Waits until the lock may have become wanted or lost.
-    pub(super) async fn changed(&self) {
-        self.marks.changed.notified().await;
+    /// For a holder that asks the store what it is wanted for, and may then keep the lock.
+    pub(super) fn take_wanted(&self) -> bool {
+        self.marks.wanted.swap(false, SeqCst)
+    }
+
+    pub(super) async fn wanted(&self) {
+        self.until(Self::is_wanted).await;
     }
 
     pub(super) async fn lost(&self) {
-        while !self.is_lost() {
-            self.changed().await;
+        self.until(Self::is_lost).await;
+    }
+
+    async fn until(&self, holds: fn(&Self) -> bool) {
+        loop {
+            let changed = self.marks.changed.notified();
+            if holds(self) {
+                return;
+            }
+            changed.await;
         }
     }
 }

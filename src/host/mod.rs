@@ -1,11 +1,12 @@
 //! The library for applications that run workflows.
 //!
-//! Implement [`Workflow`] for the state of one kind of instance, start a [`Host`] with it, and serve
+//! Implement [`Workflow`] for the state of one kind of instance, or write a [`Procedure`]. Start a [`Host`] with it, and serve
 //! [`Host::control_router`] where the daemon can reach it, or have it [pull](Builder::pull). [`testing`] runs the same workflows in memory, with a clock
 //! that a test moves.
 
 mod actor;
 mod builder;
+mod catching;
 mod context;
 mod control;
 mod errors;
@@ -17,6 +18,7 @@ mod mailbox;
 mod places;
 mod posting;
 pub(crate) mod problem;
+mod procedure;
 mod pull;
 mod room;
 mod runtime;
@@ -31,5 +33,6 @@ pub use builder::Builder;
 pub use context::Context;
 pub use errors::{SendError, Step, StepError};
 pub use handle::Host;
+pub use procedure::{Procedure, ProcedureContext, ProcedureStep};
 pub use sending::Address;
 pub use workflow::Workflow;

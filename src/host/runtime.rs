@@ -10,7 +10,12 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{errors::Step, lease::Lease, mailbox::Mailboxes, room::Room};
+use super::{
+    errors::{Step, StepError},
+    lease::{Lease, LockHandle},
+    mailbox::Mailboxes,
+    room::Room,
+};
 use crate::{
     model::{Changes, Error, Held, JournalLimits, Result, Service},
     provider::Providers,
@@ -28,7 +33,23 @@ pub(super) struct Definition {
     pub(super) name: &'static str,
     pub(super) version: u32,
     pub(super) journal_data: bool,
-    pub(super) step: fn(Activation) -> BoxFuture<'static, Step<Changes>>,
+    pub(super) code: Program,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Program {
+    /// Runs one step, which the host then commits.
+    StateMachine(fn(Activation) -> BoxFuture<'static, Step<Changes>>),
+    /// Runs, and commits as it goes, until it has released the lock.
+    Procedure(for<'a> fn(Run<'a>) -> BoxFuture<'a, Result<()>>),
+}
+
+/// All that a procedure runs on.
+pub(super) struct Run<'a> {
+    pub(super) runtime: &'a Arc<Runtime>,
+    pub(super) handle: &'a LockHandle,
+    pub(super) held: &'a mut Held,
+    pub(super) is_alone: bool,
 }
 
 /// All that one step runs on. Its trigger and its message are those of `held`.
@@ -68,6 +89,12 @@ impl Runtime {
             return Err(Error::unavailable("the host is shutting down or has stopped"));
         }
         Ok(())
+    }
+
+    pub(super) fn provided<T: Clone + Send + Sync + 'static>(&self) -> Step<T> {
+        self.provided.get().cloned().ok_or_else(|| {
+            StepError::fault("not-provided", format!("the host was not given a {}", std::any::type_name::<T>()))
+        })
     }
 
     pub(super) fn local_wait(&self) -> Duration {

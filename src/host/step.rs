@@ -1,8 +1,8 @@
 //! Runs one step under a lock and makes its end durable (I2, I9).
 
-use std::{any::Any, panic::AssertUnwindSafe, pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{
     sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard},
     time::timeout,
@@ -10,11 +10,11 @@ use tokio::{
 use tracing::{Instrument, Span, field::Empty};
 
 use super::{
+    catching,
     errors::{SendError, Step, StepError},
     lease::LockHandle,
     mailbox::{Answer, Envelope, Mailbox},
-    places,
-    runtime::{Activation, LOCAL_WAIT, Runtime},
+    runtime::{Activation, LOCAL_WAIT, Program, Run, Runtime},
 };
 use crate::{
     engine::{After, Committed, Committer, Holder, commit},
@@ -45,9 +45,16 @@ impl HeldLock {
             Err(error) => Err(error),
             Ok(_beside_others) => {
                 let span = self.prepare(trigger, envelope);
-                match self.run().instrument(span.clone()).await {
-                    Some(end) => self.conclude(trigger, end, envelope, mailbox).instrument(span).await,
-                    None => Err(self.lock_lost()),
+                match self.runtime.definitions[self.held.instance.workflow.as_str()].code {
+                    Program::StateMachine(step) => match self.run(step).instrument(span.clone()).await {
+                        Some(end) => self.conclude(trigger, end, envelope, mailbox).instrument(span).await,
+                        None => Err(self.lock_lost()),
+                    },
+                    Program::Procedure(run) => {
+                        // Whoever woke it would not wait for as long as it may run.
+                        envelope.answer(Ok(None));
+                        self.run_procedure(run).instrument(span).await.map(|()| (false, Ok(None)))
+                    }
                 }
             }
         };
@@ -79,17 +86,11 @@ impl HeldLock {
     }
 
     /// `None` if the lock is lost meanwhile.
-    async fn run(&mut self) -> Option<Step<Changes>> {
-        let step = self.runtime.definitions[self.held.instance.workflow.as_str()].step;
-        let step = AssertUnwindSafe(step(Activation { runtime: self.runtime.clone(), held: self.held.clone() }));
-        let located = step.catch_unwind().map(|end| match end {
-            Ok(Ok(changes)) => (Ok(changes), None),
-            Ok(Err(error)) => (Err(error.clone()), places::of(Some(error.failure()))),
-            Err(panic) => (Err(panicked(&*panic)), places::of(None)),
-        });
+    async fn run(&mut self, step: fn(Activation) -> BoxFuture<'static, Step<Changes>>) -> Option<Step<Changes>> {
+        let step = step(Activation { runtime: self.runtime.clone(), held: self.held.clone() });
         let (end, place) = tokio::select! {
             biased;
-            ended = places::watch(located) => ended,
+            ended = catching::run(step) => ended,
             () = self.handle.lost() => return None,
         };
         if let Err(error) = &end {
@@ -97,6 +98,17 @@ impl HeldLock {
             Arc::make_mut(&mut self.held).step.stack = place;
         }
         Some(end)
+    }
+
+    async fn run_procedure(&mut self, run: for<'a> fn(Run<'a>) -> BoxFuture<'a, Result<()>>) -> Result<()> {
+        let (instance, lost) = (self.held.instance.id, self.lock_lost());
+        let Self { runtime, handle, held, alone, .. } = self;
+        let ended = tokio::select! {
+            biased;
+            ended = run(Run { runtime, handle, held: Arc::make_mut(held), is_alone: alone.is_some() }) => ended,
+            () = handle.lost() => Err(lost),
+        };
+        ended.inspect_err(|error| tracing::warn!(%instance, %error, "a procedure's run was cut short"))
     }
 
     /// Waits until a step may start: with no suspect running (I8), and under a lease that is known to run (I3).
@@ -181,9 +193,4 @@ impl HeldLock {
         let id = self.held.instance.id;
         Error::new(Code::LockLost, format!("instance {id} was terminated, deleted or taken over; nothing was saved"))
     }
-}
-
-fn panicked(panic: &(dyn Any + Send)) -> StepError {
-    let text = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-    StepError::fault("panic", text.unwrap_or("the step panicked"))
 }

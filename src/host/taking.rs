@@ -2,7 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{lease::LockHandle, mailbox::Envelope, runtime::Runtime, step::HeldLock};
+use super::{
+    lease::LockHandle,
+    mailbox::Envelope,
+    runtime::{Program, Runtime},
+    step::HeldLock,
+};
 use crate::{
     engine::{self, Begun, Holder, Taker},
     model::{Code, Creation, LockRequest, Result},
@@ -40,6 +45,7 @@ pub(super) async fn begin(
         takes_posts: true,
         journal: runtime.journal,
         version_of: &version_of,
+        is_procedure: &|name| runtime.definitions.get(name).is_some_and(|it| matches!(it.code, Program::Procedure(_))),
     };
     let store = &*runtime.providers.store;
     if let Some(HeldLock { handle, held, .. }) = kept {

@@ -8,7 +8,7 @@ use super::{
     context::Context,
     errors::{Step, StepError},
     finite,
-    runtime::{Activation, Definition},
+    runtime::{Activation, Definition, Program},
 };
 use crate::model::{Changes, Child, Instance, Json, PostKind, Status, Trigger};
 
@@ -72,7 +72,7 @@ impl Definition {
             name: W::NAME,
             version: W::VERSION,
             journal_data: W::JOURNAL_DATA,
-            step: |activation| step::<W>(activation).boxed(),
+            code: Program::StateMachine(|activation| step::<W>(activation).boxed()),
         }
     }
 }
@@ -82,10 +82,10 @@ async fn step<W: Workflow>(Activation { runtime, held }: Activation) -> Step<Cha
     let mut cx = Context { runtime, held: held.clone(), changes: Changes::default(), mistake: None };
     match &held.trigger {
         Some(Trigger::Posted(post)) if post.kind == PostKind::ChildEnd => {
-            state.on_child(&mut cx, read_message::<W, _>(held.message.as_ref())?).await?;
+            state.on_child(&mut cx, read_message(W::NAME, held.message.as_ref())?).await?;
         }
         Some(Trigger::Message(_) | Trigger::Posted(_)) => {
-            let message = read_message::<W, _>(held.message.as_ref())?;
+            let message = read_message(W::NAME, held.message.as_ref())?;
             let reply = state.on_message(&mut cx, message).await?;
             cx.changes.reply = Some(encode("reply", &reply)?);
         }
@@ -104,7 +104,7 @@ async fn step<W: Workflow>(Activation { runtime, held }: Activation) -> Step<Cha
 
 /// A message that cannot be read is its sender's mistake, and must not harm the instance.
 /// Viewers see why a message is dead but not the message, and serde's own words may quote it.
-fn read_message<W: Workflow, T: DeserializeOwned>(message: Option<&Json>) -> Step<T> {
+pub(super) fn read_message<T: DeserializeOwned>(workflow: &str, message: Option<&Json>) -> Step<T> {
     serde_json::from_str(message.map_or("null", Json::text)).map_err(|error| {
         let cause = error.to_string();
         let quotes =
@@ -113,7 +113,7 @@ fn read_message<W: Workflow, T: DeserializeOwned>(message: Option<&Json>) -> Ste
             (Some(kind), Some(expected)) => format!("{kind}{}", &cause[expected..]),
             _ => cause,
         };
-        StepError::reject("bad-message", format!("{:?} cannot read the message: {cause}", W::NAME))
+        StepError::reject("bad-message", format!("{workflow:?} cannot read the message: {cause}"))
     })
 }
 
@@ -169,7 +169,7 @@ fn unreadable<'de, W: Workflow, T: DeserializeOwned>(
     StepError::fault("bad-state", message)
 }
 
-fn encode(what: &str, value: &impl Serialize) -> Step<Json> {
+pub(super) fn encode(what: &str, value: &impl Serialize) -> Step<Json> {
     finite::to_json(value)
         .map_err(|error| StepError::fault(&format!("bad-{what}"), format!("the {what} {}", error.message)))
 }

@@ -30,7 +30,7 @@ pub struct NewPost {
     pub awaited: bool,
     /// For a child: its parent, and what happens when that ends.
     pub parent: Option<(InstanceId, OnParentEnd)>,
-    /// For an imported dead letter: why it is one.
+    /// For a dead letter: why it is one.
     pub dead: Option<Failure>,
     /// The span that its step carries on.
     pub traceparent: Option<TraceParent>,
@@ -61,6 +61,11 @@ impl NewPost {
         Self::new(to, PostKind::ChildEnd, Json::of(child).expect("a child has no maps"))
     }
 
+    /// For a message that a procedure has taken in and not used.
+    pub(super) fn dead_letter(of: &Instance, message: Json, failure: Failure) -> Self {
+        Self { dead: Some(failure), ..Self::new(of.destination(), PostKind::Message, message) }
+    }
+
     /// The refusal of a post for an instance at which [`limits::WAITING_POSTS`] messages wait.
     pub fn inbox_full(instance: InstanceId) -> Error {
         let most = limits::WAITING_POSTS;
@@ -85,9 +90,13 @@ impl Instance {
         }
     }
 
+    fn destination(&self) -> Destination {
+        Destination { instance: Some(self.id), workflow: Some(self.workflow.clone()), ..Destination::default() }
+    }
+
     /// The inbox of an imported instance, in order.
     pub fn imported_posts(&self) -> impl Iterator<Item = NewPost> {
-        let to = Destination { instance: Some(self.id), workflow: Some(self.workflow.clone()), ..Default::default() };
+        let to = self.destination();
         self.inbox.iter().map(move |post| {
             let kind = if post.child { PostKind::ChildEnd } else { PostKind::Message };
             let new = NewPost::new(to.clone(), kind, post.message.clone());

@@ -73,7 +73,7 @@ impl Ending {
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Child {
-    /// Its id. A child that was never created has none.
+    /// Its id. A child that was never created may have none.
     pub id: Option<InstanceId>,
     /// Its workflow.
     pub workflow: String,

@@ -138,6 +138,7 @@ mod tests {
             fence: Fence(1),
             created: false,
             instance: new.complete(now).unwrap(),
+            appended_bytes: None,
             progress: Default::default(),
             crashes,
             waiting_posts: 0,

@@ -106,7 +106,7 @@ impl RetrySchedule {
     pub fn verdict(self, attempt: u32, failure: Failure) -> Verdict {
         if failure.is(Code::Locked) || failure.is(Code::TooNew) {
             Verdict::Defer(failure, self.delay(1))
-        } else if failure.is(Code::Finished) || attempt >= self.max_attempts {
+        } else if failure.is(Code::Finished) || failure.is(Code::UndoFailed) || attempt >= self.max_attempts {
             Verdict::GiveUp(failure)
         } else {
             Verdict::Retry(failure, self.delay(attempt))

@@ -50,6 +50,8 @@ pub enum Cause {
     Timer,
     /// Unfinished work.
     Run,
+    /// Steps of a procedure.
+    Step,
     /// The end of a child.
     Child,
     /// The cancel handler.
@@ -105,6 +107,8 @@ pub enum Ended {
     Reject,
     /// It asked to be tried again.
     Retry,
+    /// A procedure's step failed for good, and the procedure got the error.
+    Error,
     /// It faulted the instance.
     Fault,
 }
@@ -116,7 +120,7 @@ pub enum Ended {
 pub struct Event {
     /// What it was about.
     pub trigger: Cause,
-    /// The name of the message or the timer, or the key of the child.
+    /// The name of the message, the timer or the steps, or the key of the child.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// The id that the sender gave the message.
@@ -353,7 +357,7 @@ impl Held {
 }
 
 /// Some languages print the innermost call first and others last, so the middle goes.
-fn shortened(stack: &str) -> String {
+pub(super) fn shortened(stack: &str) -> String {
     if stack.len() <= STACK_BYTES {
         return storable(stack, STACK_BYTES);
     }
@@ -375,12 +379,17 @@ fn object_name(message: &Json) -> Option<String> {
         (keys.len() == 1).then(|| keys.into_keys().collect())
     };
     let name = serde_json::from_str::<Typed>(text).map(|typed| typed.name).ok().or_else(only_key)?;
-    Some(storable(&name, NAME_BYTES))
+    Some(named(&name))
+}
+
+/// Cuts a name to the size that an entry keeps.
+pub(super) fn named(name: &str) -> String {
+    storable(name, NAME_BYTES)
 }
 
 /// The name of any message: see [`object_name`].
 pub(super) fn message_name(message: &Json) -> Option<String> {
-    let own = || serde_json::from_str::<String>(message.text()).ok().map(|name| storable(&name, NAME_BYTES));
+    let own = || serde_json::from_str::<String>(message.text()).ok().map(|name| named(&name));
     object_name(message).or_else(own)
 }
 

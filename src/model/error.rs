@@ -37,6 +37,8 @@ pub enum Code {
     KeyTaken,
     /// The state was saved by a newer version of the workflow.
     TooNew,
+    /// An undo has faulted the procedure that was being canceled.
+    UndoFailed,
     /// The request makes no sense.
     Invalid,
     /// The request is past a limit.
@@ -66,7 +68,8 @@ impl Code {
             | Self::Suspended
             | Self::Finished
             | Self::KeyTaken
-            | Self::TooNew => 409,
+            | Self::TooNew
+            | Self::UndoFailed => 409,
             Self::TooLarge => 413,
             Self::Internal => 500,
             Self::Unavailable => 503,
@@ -136,7 +139,8 @@ impl Failure {
 
     /// A daemon would take a workflow's own `locked` for "not yet", and run its cancel handler again for ever.
     pub(crate) fn as_workflows(&self) -> Self {
-        let steers = [Code::Locked, Code::TooNew, Code::Finished].into_iter().any(|code| self.is(code));
+        let steers =
+            [Code::Locked, Code::TooNew, Code::Finished, Code::UndoFailed].into_iter().any(|code| self.is(code));
         Self::new(&format!("{}{}", if steers { "workflow-" } else { "" }, self.code), &self.message)
     }
 

@@ -78,7 +78,7 @@ pub(crate) struct Verbatim<'a> {
     posts: Option<&'a RawValue>,
     #[serde(borrow)]
     result: Option<&'a RawValue>,
-    #[serde(borrow, alias = "with")]
+    #[serde(borrow, alias = "with", alias = "procedure")]
     input: Option<&'a RawValue>,
     /// Its text is cut to size, not refused.
     #[serde(borrow)]

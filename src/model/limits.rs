@@ -50,7 +50,6 @@ pub(crate) fn check_message(what: &str, json: &Json) -> Result<()> {
 }
 
 /// Reads a list, and stops at the first item past [`POSTS`].
-#[cfg(feature = "cli")]
 pub(crate) fn few_enough<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
 where
     D: serde::Deserializer<'de>,

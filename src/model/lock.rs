@@ -242,6 +242,8 @@ pub struct Held {
     pub created: bool,
     /// The instance, with its state.
     pub instance: Instance,
+    /// The [size](super::Appended::bytes) of a procedure's results, if the store keeps them apart from its state.
+    pub appended_bytes: Option<u64>,
     /// How its timers and unfinished work are getting on.
     pub progress: Progress,
     /// The host deaths that count against it since its last save (I8).

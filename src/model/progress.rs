@@ -117,6 +117,10 @@ impl Retrying {
         }
     }
 
+    pub(super) fn set_timer(&mut self, name: &str, count: u32, failure: &Failure) {
+        self.timers.insert(name.to_owned(), Retry { count, failure: failure.clone() });
+    }
+
     pub(super) fn forget_timer(&mut self, name: &str) {
         self.timers.remove(name);
     }

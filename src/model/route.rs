@@ -97,6 +97,6 @@ impl Posted {
 
     fn tell_parent(&self, status: Ending, result: Json) -> Option<NewPost> {
         let (workflow, key) = (self.to.workflow.clone()?, self.to.key.clone());
-        Some(NewPost::child_end(self.parent?.0, &Child { id: None, workflow, key, status, result }))
+        Some(NewPost::child_end(self.parent?.0, &Child { id: self.to.instance, workflow, key, status, result }))
     }
 }

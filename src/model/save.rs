@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{
-    Action, Clock, Code, Command, CommandId, Ended, Ending, Error, Event, Failure, Fate, Fence, Held, Incoming,
-    Instance, Json, LockId, NewEntry, NewPost, Post, Progress, Property, Reply, Result, RetryPolicy, SaveId, SaveKey,
-    Status, StepInfo, Timestamp, Trigger, When, doubling_backoff, instance::distinct,
+    Action, Appended, Clock, Code, Command, CommandId, Ended, Ending, Error, Event, Failure, Fate, Fence, Held,
+    Incoming, Instance, Json, LockId, NewEntry, NewPost, Post, Progress, Property, Reply, Result, RetryPolicy, SaveId,
+    SaveKey, Status, StepInfo, Timestamp, Trigger, When, doubling_backoff, instance::distinct,
 };
 
 /// How a step ended. Only `Changes` changes the state (I9).
@@ -63,6 +63,8 @@ pub struct Save {
     pub fence: Fence,
     /// The instance as it is to be. Without a state or a result, the stored one stays.
     pub instance: Instance,
+    /// For a procedure: the results that belong to the state. Any other save with a state replaces the stored ones too.
+    pub appends: Option<Appended>,
     /// How its timers and unfinished work are getting on.
     pub progress: Progress,
     /// Whether no step of the instance has succeeded yet, this one included.
@@ -141,6 +143,13 @@ impl Held {
 
     /// The save that applies a suspend, resume or terminate, and releases the lock.
     pub fn prepare_command(&self, command: &Command) -> Save {
+        let mut save = Save { entry: Some(self.command_entry(command)), ..self.unchanged() };
+        save.act(command.id, command.action, command.reason.clone());
+        save.posts.iter_mut().for_each(|post| post.traceparent = command.traceparent);
+        save
+    }
+
+    pub(super) fn command_entry(&self, command: &Command) -> NewEntry {
         let event = Event {
             actor: Some(command.actor.clone()),
             reason: command.reason.clone(),
@@ -148,11 +157,7 @@ impl Held {
             trace_id: command.traceparent.map(|parent| parent.trace()),
             ..Event::new(command.action.into())
         };
-        let mut save =
-            Save { entry: Some(NewEntry { limits: self.step.limits, ..NewEntry::aside(event) }), ..self.unchanged() };
-        save.act(command.id, command.action, command.reason.clone());
-        save.posts.iter_mut().for_each(|post| post.traceparent = command.traceparent);
-        save
+        NewEntry { limits: self.step.limits, ..NewEntry::aside(event) }
     }
 
     /// The save that faults an instance, and releases the lock.
@@ -179,6 +184,9 @@ impl Held {
 
     /// Catches up with a save that the store has taken.
     pub fn advance(&mut self, save: Save, saved: Saved) {
+        if save.instance.state.is_some() {
+            self.appended_bytes = save.appends.map(|appended| appended.bytes);
+        }
         let state = save.instance.state.or(self.instance.state.take());
         self.instance = Instance { state, updated_at: saved.clock.earliest(), ..save.instance };
         (self.progress, self.fence, self.clock) = (save.progress, saved.fence, saved.clock);
@@ -187,7 +195,7 @@ impl Held {
         self.step = StepInfo { limits: self.step.limits, ..StepInfo::since(saved.clock.earliest()) };
     }
 
-    fn check_running(&self) -> Result<()> {
+    pub(super) fn check_running(&self) -> Result<()> {
         let (id, status) = (self.instance.id, self.instance.status);
         let code = match self.trigger {
             _ if status.is_finished() => Code::Finished,
@@ -223,6 +231,7 @@ impl Held {
             lock: self.lock,
             fence: self.fence,
             instance: Instance { state: None, ..self.instance.clone() },
+            appends: None,
             progress: Progress { canceling: None, ..self.progress.clone() },
             unstarted: self.created,
             keys_changed: false,
@@ -238,7 +247,7 @@ impl Held {
         }
     }
 
-    fn succeed(&self, save: &mut Save, changes: Changes, now: Timestamp) -> Result<()> {
+    pub(super) fn succeed(&self, save: &mut Save, changes: Changes, now: Timestamp) -> Result<()> {
         self.pass_trace_on(save, &changes);
         let (instance, retrying) = (&mut save.instance, &mut save.progress.retrying);
         save.unstarted = false;
@@ -346,7 +355,7 @@ impl Save {
         self.posts.extend(ending.and_then(|ending| self.instance.tell_parent(ending, self.instance.result.clone())));
     }
 
-    fn settle(&mut self, post: Incoming, fate: Fate) {
+    pub(super) fn settle(&mut self, post: Incoming, fate: Fate) {
         if fate.is_final() {
             self.progress.retrying.forget_post(post.id);
         }

@@ -30,6 +30,8 @@ mod store;
 mod wait_policy;
 mod waiting;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::sqlite::skipping::Outlook;
 pub use admin::{Admin, Retention};
 pub use async_trait::async_trait;
 pub use bulks::{Advance, Bulks};

@@ -11,6 +11,7 @@ pub use crate::model::{
     lock::{Attempt, Busy, Creation, Found, Held, LockRequest, Purpose, Target, Waiting},
     owner::{Owner, Renewal, Serves},
     posted::{Fate, Incoming},
+    procedure::Appended,
     progress::{Progress, Retrying, Traces},
     property::PropertyValue,
     repair::{Rewrite, Snapshot},

@@ -39,7 +39,8 @@ pub trait Store: Send + Sync {
     /// is not woken until its next save. False, with nothing written, if the lock or that command has gone.
     async fn assign(&self, lock: LockId, trigger: &Trigger) -> Result<bool>;
 
-    /// Reads back what a lock holds, without the state but with any posted message. `None` once it is released or lost.
+    /// Reads back what a lock holds, with any posted message. It needs a state only if it has
+    /// [`Held::appended_bytes`], and then without the results. `None` once it is released or lost.
     async fn held(&self, lock: LockId) -> Result<Option<Held>>;
 
     /// Writes durably, and releases the lock unless it is kept (I1, I4).

@@ -14,6 +14,7 @@ mod limits;
 mod manual;
 mod messages;
 mod moved_file;
+mod procedures;
 mod properties;
 mod repairs;
 mod settings;

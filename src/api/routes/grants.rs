@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use crate::{
     engine::Begun,
-    model::{Child, Error, Fence, Instance, Json, PostKind, Result, TraceParent, Trigger},
+    model::{Child, Fence, Instance, Json, PostKind, Result, TraceParent, Trigger},
 };
 
 /// What the host does next.
@@ -40,6 +40,15 @@ pub(super) enum Granted {
     },
     /// Do one piece of unfinished work, then save.
     Run(Locked),
+    /// Run the procedure from the top, and report as it goes.
+    Procedure {
+        /// The message that starts it, until a report has recorded that.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schema(value_type = Json, required = false)]
+        input: Option<Json>,
+        #[serde(flatten)]
+        locked: Locked,
+    },
     /// Run the cancel handler, then save.
     Cancel {
         /// The operator's reason.
@@ -70,10 +79,9 @@ pub(super) struct Locked {
     instance: Instance,
 }
 
-impl TryFrom<Begun> for Granted {
-    type Error = Error;
-
-    fn try_from(begun: Begun) -> Result<Self> {
+impl Granted {
+    /// `procedures` are those of the host's workflows.
+    pub(super) fn new(begun: Begun, procedures: &[String]) -> Result<Self> {
         let (held, trigger) = match begun {
             Begun::Step(held, trigger) => (held, trigger),
             Begun::Replay(reply) => return Ok(Self::Replay { reply }),
@@ -83,6 +91,7 @@ impl TryFrom<Begun> for Granted {
         let (fence, created, alone, retries) = (held.fence, held.created, held.is_suspect(), held.retries());
         let locked = Locked { fence, created, alone, retries, traceparent: held.trace(), instance: held.instance };
         Ok(match trigger {
+            _ if procedures.contains(&locked.instance.workflow) => Self::Procedure { input: held.message, locked },
             Trigger::Message(_) => Self::Message { message: None, message_id: None, locked },
             Trigger::Posted(post) if post.kind == PostKind::ChildEnd => Self::Child { child: held.message, locked },
             Trigger::Posted(post) => Self::Message { message: held.message, message_id: post.message_id, locked },

@@ -46,6 +46,9 @@ pub(super) struct LockBody {
     message_id: Option<String>,
     /// With `"for": "run"`: the host also handles posted messages and the ends of children.
     inbox: Option<bool>,
+    /// Those of the host's workflows that are procedures.
+    #[serde(default)]
+    procedures: Vec<String>,
     on_locked: Option<OnLocked>,
     /// How long a retrying policy waits, such as `5s`. The default is the daemon's `host.lock_wait`.
     #[schema(examples("5s"))]
@@ -141,6 +144,7 @@ pub(super) async fn take_lock(
         takes_posts: body.inbox.unwrap_or_default(),
         journal: shared.settings().journal,
         version_of: &version_of,
+        is_procedure: &|name| body.procedures.iter().any(|own| own == name),
     };
     let started = Instant::now();
     let begun = tokio::select! {
@@ -150,7 +154,7 @@ pub(super) async fn take_lock(
     };
     let outcome = if matches!(begun, Begun::Busy(_)) { "locked" } else { "granted" };
     shared.metrics().lock_wait(outcome, started.elapsed());
-    match Granted::try_from(begun) {
+    match Granted::new(begun, &body.procedures) {
         Ok(granted) => reply(&shared, &granted),
         Err(error) if crowded => {
             Err(Limit::Waiters

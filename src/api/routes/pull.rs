@@ -47,6 +47,9 @@ pub(super) struct PullBody {
     room: usize,
     /// Its workflows, each with its version. Left out, it takes any.
     workflows: Option<BTreeMap<String, u32>>,
+    /// Those of them that are procedures.
+    #[serde(default)]
+    procedures: Vec<String>,
     /// How long to wait for a first step, such as `30s`.
     #[schema(value_type = Option<String>)]
     wait: Option<Span>,
@@ -208,6 +211,7 @@ impl Puller {
             takes_posts: true,
             journal: self.shared.settings().journal,
             version_of: &version_of,
+            is_procedure: &|name| self.body.procedures.iter().any(|own| own == name),
         };
         let at_once = WaitPolicy { on_locked: OnLocked::NoRetry, lock_wait: Duration::ZERO };
         let begun = engine::begin(&self.providers, &request, at_once, &taker).await?;
@@ -220,7 +224,7 @@ impl Puller {
                 self.providers.store.assign(held.lock, &trigger).await?;
             }
         }
-        let granted = Granted::try_from(begun)?;
+        let granted = Granted::new(begun, &self.body.procedures)?;
         Ok((!matches!(granted, Granted::Nothing)).then_some(PulledStep { lock: request.lock, granted, bytes }))
     }
 

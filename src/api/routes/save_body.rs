@@ -1,13 +1,13 @@
 //! How a step ended, as a host sends it.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 use utoipa::ToSchema;
 
 use crate::model::{
     Changes, Failure, Fence, Held, InstanceId, Json, LockId, Post, Property, RetryPolicy, Span, Status, StepOutcome,
-    TraceParent, When, limits,
+    TraceParent, When, limits, procedure::Checkpoint, text::any_text,
 };
 
 /// What a step changed. A field that is left out keeps its value.
@@ -61,6 +61,8 @@ pub(super) struct SaveBody {
     journal_data: Option<bool>,
     /// The host's own span of the step. Without it, a daemon that exports traces makes one.
     traceparent: Option<TraceParent>,
+    /// A procedure's report, in place of all but `version`, `properties`, `keys`, `journal_data` and `traceparent`.
+    pub(super) procedure: Option<Box<Checkpoint>>,
     /// Keeps the lock after the save.
     pub(super) keep_lock: Option<bool>,
 }
@@ -70,14 +72,16 @@ pub(super) struct SaveBody {
 #[serde(deny_unknown_fields)]
 struct FailureBody {
     /// A short name for the kind of failure, to filter and group by.
-    #[schema(value_type = String)]
-    code: AnyText,
+    #[serde(deserialize_with = "any_text")]
+    code: String,
     /// What happened.
+    #[serde(default, deserialize_with = "any_text")]
     #[schema(value_type = Option<String>)]
-    message: Option<AnyText>,
+    message: String,
     /// Where in the code, for the journal.
+    #[serde(default, deserialize_with = "any_text")]
     #[schema(value_type = Option<String>)]
-    stack: Option<AnyText>,
+    stack: String,
 }
 
 /// Why a step should be tried again, and how.
@@ -85,14 +89,16 @@ struct FailureBody {
 #[serde(deny_unknown_fields)]
 struct RetryBody {
     /// A short name for the kind of failure.
-    #[schema(value_type = String)]
-    code: AnyText,
+    #[serde(deserialize_with = "any_text")]
+    code: String,
     /// What happened.
+    #[serde(default, deserialize_with = "any_text")]
     #[schema(value_type = Option<String>)]
-    message: Option<AnyText>,
+    message: String,
     /// Where in the code, for the journal.
+    #[serde(default, deserialize_with = "any_text")]
     #[schema(value_type = Option<String>)]
-    stack: Option<AnyText>,
+    stack: String,
     /// The wait before the next attempt, such as `5s`. The default is 1 s, doubling up to 60 s.
     #[schema(value_type = Option<String>)]
     after: Option<Span>,
@@ -102,30 +108,7 @@ struct RetryBody {
 
 impl From<FailureBody> for Failure {
     fn from(FailureBody { code, message, .. }: FailureBody) -> Self {
-        Self { code: code.0, message: message.map(|message| message.0).unwrap_or_default() }
-    }
-}
-
-/// A string that may be ill-formed, as when a host cuts an error's text in the middle of a surrogate pair.
-struct AnyText(String);
-
-impl<'de> Deserialize<'de> for AnyText {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor;
-
-        impl de::Visitor<'_> for Visitor {
-            type Value = AnyText;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a string")
-            }
-
-            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<AnyText, E> {
-                Ok(AnyText(String::from_utf8_lossy(bytes).into_owned()))
-            }
-        }
-
-        deserializer.deserialize_bytes(Visitor)
+        Self { code, message }
     }
 }
 
@@ -137,7 +120,7 @@ impl SaveBody {
             self.retry.as_mut().map(|it| &mut it.stack),
             self.reject.as_mut().map(|it| &mut it.stack),
         ];
-        held.step.stack = stacks.into_iter().flatten().next().and_then(Option::take).map(|stack| stack.0);
+        held.step.stack = stacks.into_iter().flatten().next().map(std::mem::take).filter(|stack| !stack.is_empty());
         held.step.limits = held.step.limits.with_data(self.journal_data.unwrap_or(true));
         (held.step.knows_workflow, held.step.span) = (true, self.traceparent);
         held.message = held.message.take().or(self.input.take());
@@ -150,7 +133,7 @@ impl From<SaveBody> for StepOutcome {
         match body {
             SaveBody { fault: Some(failure), .. } => Self::Fault(failure.into()),
             SaveBody { retry: Some(RetryBody { code, message, after, max_attempts, .. }), .. } => Self::Retry(
-                FailureBody { code, message, stack: None }.into(),
+                FailureBody { code, message, stack: String::new() }.into(),
                 RetryPolicy { after: after.map(|span| span.0), max_attempts },
             ),
             SaveBody { reject: Some(failure), .. } => Self::Reject(failure.into()),

@@ -15,8 +15,8 @@ use crate::{
     },
     engine::{self, Committed, Committer, Holder},
     model::{
-        Action, Claim, Error, Failure, Fence, Held, LockId, Result, RetrySchedule, SaveId, SaveKey, Saved, StepOutcome,
-        Trigger,
+        Action, Changes, Claim, Error, Failure, Fence, Held, LockId, Result, RetrySchedule, SaveId, SaveKey, Saved,
+        StepOutcome, Trigger, procedure::Checkpointed,
     },
     telemetry::{Span, SpanKind},
 };
@@ -29,6 +29,10 @@ pub(super) struct SaveReceipt {
     /// Present if the lock was kept and somebody waits for it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     wanted: bool,
+    /// The answer to a procedure's report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    procedure: Option<Checkpointed>,
 }
 
 /// Saves and releases. If the answer is lost, send the same bytes again.
@@ -94,19 +98,30 @@ pub(super) async fn save_all(
     Ok(axum::Json(join_all(saves).await.into_iter().map(result).collect()))
 }
 
-async fn save_one(shared: &Shared, lock: LockId, body: SaveBody, bytes: &[u8]) -> Answer<SaveReceipt> {
-    let store = shared.providers()?.store;
+async fn save_one(shared: &Shared, lock: LockId, mut body: SaveBody, bytes: &[u8]) -> Answer<SaveReceipt> {
+    let (providers, report) = (shared.providers()?, body.procedure.take());
     let (instance, fence, keep) = (body.instance, body.fence, body.keep_lock.unwrap_or_default());
     let id = SaveId::of_request(lock, fence, bytes);
-    let Some(mut held) = held(shared, lock).await?.filter(|held| held.instance.id == instance && held.fence == fence)
-    else {
-        let Saved { fence, wanted, .. } = store.repeat(SaveKey { instance, lock, fence, id }).await?;
-        return Ok(SaveReceipt { fence, wanted });
+    let mut current = held(shared, lock).await?.filter(|held| held.instance.id == instance);
+    let Some(mut held) = current.take_if(|held| held.fence == fence) else {
+        let Saved { fence, wanted, .. } = providers.store.repeat(SaveKey { instance, lock, fence, id }).await?;
+        let procedure = match report {
+            Some(_) => Some(Box::pin(engine::checkpoint_again(&providers, current.as_ref())).await?),
+            None => None,
+        };
+        return Ok(SaveReceipt { fence, wanted, procedure });
     };
-    let outcome = body.conclude(&mut held);
-    match commit(shared, &mut held, Ok(outcome), id, keep).await? {
-        Committed { refusal: Some(error), .. } => Err(faulted(error).into()),
-        Committed { wanted, .. } => Ok(SaveReceipt { fence: held.fence, wanted }),
+    match (body.conclude(&mut held), report) {
+        (StepOutcome::Changes(Changes { properties, keys, version, .. }), Some(report)) => {
+            let (changes, by) =
+                (Changes { properties, keys, version, ..Changes::default() }, Committer { holder: Holder::Remote, id });
+            let answer = engine::checkpoint(&providers, &mut held, *report, changes, by).await?;
+            Ok(SaveReceipt { fence: held.fence, wanted: false, procedure: Some(answer) })
+        }
+        (outcome, _) => match commit(shared, &mut held, Ok(outcome), id, keep).await? {
+            Committed { refusal: Some(error), .. } => Err(faulted(error).into()),
+            Committed { wanted, .. } => Ok(SaveReceipt { fence: held.fence, wanted, procedure: None }),
+        },
     }
 }
 
@@ -133,6 +148,10 @@ async fn unreadable(shared: &Shared, lock: LockId, mut refusal: Refusal) -> Resu
     if refusal.is_final()
         && let Some(mut held) = held(shared, lock).await?
     {
+        // A procedure's lock has no trigger, and its next run would send the same again.
+        if held.trigger.is_none() && (held.appended_bytes.is_some() || held.waiting_posts > 0 && held.created) {
+            held.trigger = Some(Trigger::Run);
+        }
         match commit(shared, &mut held, Err(refusal.error.clone()), SaveId::generate(), false).await {
             Ok(_) => refusal.error = faulted(refusal.error),
             Err(error) if error.is_transient() => return Err(error),

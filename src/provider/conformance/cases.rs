@@ -158,6 +158,10 @@ macro_rules! __conformance_cases {
                 a_child_that_is_busy_with_a_command_is_canceled_afterwards,
                 retention_spares_a_child_until_its_parent_has_finished,
             ]
+            procedures: [
+                appended_results_are_part_of_the_state_wherever_it_is_read,
+                a_child_keeps_the_id_that_it_was_given_and_needs_a_free_key,
+            ]
             journal: [
                 each_commit_leaves_an_entry_with_the_instance_after_it,
                 the_repeats_of_a_failure_share_an_entry,

@@ -28,6 +28,7 @@ mod journal;
 mod leases;
 mod lock_races;
 mod locks;
+mod procedures;
 mod queries;
 mod queue;
 mod queue_races;

@@ -24,12 +24,14 @@ const DELETE_THE_REST: Sql = Sql {
                     keys AS (DELETE FROM keys WHERE instance_id = ANY (:ids)),
                     properties AS (DELETE FROM properties WHERE instance_id = ANY (:ids)),
                     replies AS (DELETE FROM replies WHERE instance_id = ANY (:ids)),
+                    parts AS (DELETE FROM parts WHERE instance_id = ANY (:ids)),
                     journal AS (DELETE FROM journal WHERE instance_id = ANY (:ids))
                DELETE FROM locks WHERE id = ANY (array_remove(:locks, NULL))",
     sqlite: "DELETE FROM errors WHERE instance_id IN (SELECT value FROM json_each(:ids));
              DELETE FROM keys WHERE instance_id IN (SELECT value FROM json_each(:ids));
              DELETE FROM properties WHERE instance_id IN (SELECT value FROM json_each(:ids));
              DELETE FROM replies WHERE instance_id IN (SELECT value FROM json_each(:ids));
+             DELETE FROM parts WHERE instance_id IN (SELECT value FROM json_each(:ids));
              DELETE FROM journal WHERE instance_id IN (SELECT value FROM json_each(:ids));
              DELETE FROM locks WHERE id IN (SELECT value FROM json_each(:locks))",
 };

@@ -25,7 +25,8 @@ const APPEND: Sql = Sql {
 };
 const SIZES: &str = "
     SELECT CAST(octet_length(event) + octet_length(properties) + octet_length(keys) + octet_length(timers) + octet_length(waiting_for)
-                + :with_data * (coalesce(octet_length(input), 0) + coalesce(octet_length(state), 0) + coalesce(octet_length(result), 0))
+                + :with_data * (coalesce(octet_length(input), 0) + coalesce(octet_length(state) + coalesce(part_bytes, 0), 0)
+                                + coalesce(octet_length(result), 0))
                 AS bigint) AS bytes
     FROM journal WHERE instance_id = :id AND number > :after ORDER BY number LIMIT :limit";
 /// With the columns of `summaries`. An entry does not say when its instance was created, or by which parent.
@@ -35,8 +36,8 @@ const ENTRIES: &str = "
            (SELECT path FROM services WHERE services.id = service_id) AS path,
            workflow, version, machine, status, resumes_as, reason, fault, keys, properties, waiting_for, timers,
            NULL AS parent_id, NULL AS on_parent_end, CASE WHEN :with_data = 1 THEN input END AS input,
-           CASE WHEN :with_data = 1 THEN state END AS state, CASE WHEN :with_data = 1 THEN result END AS result
-    FROM journal WHERE instance_id = :id AND number > :after ORDER BY number LIMIT :limit";
+           CASE WHEN :with_data = 1 THEN whole_state END AS state, CASE WHEN :with_data = 1 THEN result END AS result
+    FROM entries WHERE instance_id = :id AND number > :after ORDER BY number LIMIT :limit";
 
 /// Adds the columns that the schema makes an entry of.
 pub(super) fn columns<'a, T: Copy>(rows: Rows<'a, T>, entry: fn(T) -> Option<&'a NewEntry>) -> Rows<'a, T> {

@@ -14,10 +14,10 @@ use crate::model::{Cursor, Filter, Instance, InstanceId, Page, PageRequest, Repl
 const MOST_RANGES: usize = 64;
 
 const INSTANCES: Sql = Sql {
-    postgres: "SELECT *, CASE WHEN :whole = 1 THEN (SELECT state FROM instances WHERE id = summaries.id) END AS state,
+    postgres: "SELECT *, CASE WHEN :whole = 1 THEN (SELECT state FROM states WHERE id = summaries.id) END AS state,
                       CASE WHEN :whole = 1 THEN (SELECT result FROM instances WHERE id = summaries.id) END AS result
                FROM summaries WHERE id = ANY (:ids)",
-    sqlite: "SELECT *, CASE WHEN :whole THEN (SELECT state FROM instances WHERE id = summaries.id) END AS state,
+    sqlite: "SELECT *, CASE WHEN :whole THEN (SELECT state FROM states WHERE id = summaries.id) END AS state,
                     CASE WHEN :whole THEN (SELECT result FROM instances WHERE id = summaries.id) END AS result
              FROM summaries WHERE id IN (SELECT value FROM json_each(:ids))",
 };
@@ -27,12 +27,12 @@ const REPLIES: Sql = Sql {
              WHERE instance_id IN (SELECT value FROM json_each(:ids)) ORDER BY ordinal",
 };
 const SIZES: Sql = Sql {
-    postgres: "SELECT id, octet_length(state) + coalesce(octet_length(result), 0)
+    postgres: "SELECT id, octet_length(state) + coalesce(part_bytes, 0) + coalesce(octet_length(result), 0)
                       + CASE WHEN reply_count = 0 THEN 0 ELSE
                             (SELECT coalesce(sum(octet_length(reply) + 100), 0) FROM replies WHERE instance_id = instances.id) END
                       + (SELECT coalesce(sum(octet_length(message) + 100), 0) FROM inbox WHERE instance_id = instances.id) AS bytes
                FROM instances WHERE id = ANY (:ids)",
-    sqlite: "SELECT id, octet_length(state) + coalesce(octet_length(result), 0)
+    sqlite: "SELECT id, octet_length(state) + coalesce(part_bytes, 0) + coalesce(octet_length(result), 0)
                     + CASE WHEN reply_count = 0 THEN 0 ELSE
                           (SELECT coalesce(sum(octet_length(reply) + 100), 0) FROM replies WHERE instance_id = instances.id) END
                     + (SELECT coalesce(sum(octet_length(message) + 100), 0) FROM inbox WHERE instance_id = instances.id) AS bytes

@@ -17,7 +17,9 @@ pub(super) const TAKE: Sql = Sql {
 };
 const HELD: Sql = Sql {
     postgres: "SELECT *, wfms.fresh_clock() AS now FROM wfms.held(:ids)",
-    sqlite: "SELECT *, (SELECT message FROM inbox WHERE inbox.id = step ->> '$.posted.id') AS message, :now AS now
+    sqlite: "SELECT *, (SELECT message FROM inbox WHERE inbox.id = step ->> '$.posted.id') AS message, :now AS now,
+                    CASE WHEN part_bytes IS NOT NULL OR unstarted = 2
+                         THEN (SELECT state FROM instances WHERE instances.id = held_locks.id) END AS head
              FROM held_locks WHERE lock_id IN (SELECT value FROM json_each(:ids))",
 };
 const FIND_POSTS: Sql = Sql {
@@ -98,7 +100,8 @@ pub(super) async fn held(db: &Database, locks: &[LockId]) -> Result<Vec<Option<H
     let asked = Instant::now();
     let rows = db.call(Mode::Read, HELD, params().list("ids", locks.iter().copied())).await?;
     let found: HashMap<_, _> = decode(rows, |row| {
-        let held = Held { message: row.maybe("message")?, ..rows::held(row, asked)? };
+        let mut held = Held { message: row.maybe("message")?, ..rows::held(row, asked)? };
+        held.instance.state = row.maybe("head")?;
         Ok((held.lock, held))
     })?;
     Ok(locks.iter().map(|lock| found.get(lock).cloned()).collect())

@@ -53,7 +53,10 @@ use crate::model::Result;
 
 /// Connects, migrates, and starts the tasks that end when the providers are dropped.
 pub(super) async fn open(name: &str, dialect: impl Dialect + 'static, open: Open) -> Result<Providers> {
-    let db = Database::new(name, dialect);
+    open_on(name, Database::new(name, dialect), open).await
+}
+
+pub(super) async fn open_on(name: &str, db: Arc<Database>, open: Open) -> Result<Providers> {
     let migrated = migration::migrate(&db, open).await?;
     Ok(Providers::of(name, Arc::new(SqlStore::start(db, migrated))))
 }

@@ -21,7 +21,8 @@ use crate::{
 };
 
 const DETAIL: &str = "
-    SELECT summaries.*, CASE WHEN :with_state = 1 THEN state END AS state, result, due_at, posts_at, wake_at, wakes, retries,
+    SELECT summaries.*, CASE WHEN :with_state = 1 THEN (SELECT state FROM states WHERE states.id = :id) END AS state,
+           result, due_at, posts_at, wake_at, wakes, retries,
            failure, owner_id,
            (SELECT count(*) FROM instances child
             WHERE child.parent_id = :id AND child.status IN ('active', 'idle', 'suspended', 'faulted')) AS running_children,

@@ -61,6 +61,7 @@ pub(super) fn held(row: &Row, asked: Instant) -> Result<Held> {
         fence: row.get("fence")?,
         created: row.get("unstarted")?,
         instance: instance(row)?,
+        appended_bytes: row.maybe("part_bytes")?,
         progress: Progress {
             run_at: row.maybe("run_at")?,
             retrying: row.json::<Option<_>>("retrying")?.unwrap_or_default(),

@@ -26,7 +26,7 @@ const SAVE: Sql = Sql {
                    _posts_from => :posts_from, _post_id => :post_id, _consumes => :consumes,
                    _post_change => :post_change, _posts => :posts, _traces => :traces, _event => :event,
                    _input => :input, _fingerprint => :fingerprint, _keep => :keep, _max_state => :max_state,
-                   _inherits => :inherits, _at => :at)",
+                   _inherits => :inherits, _at => :at, _part => :part, _anew => :anew, _part_bytes => :appended_bytes)",
     sqlite: include_str!("../sqlite/save.sql"),
 };
 /// Locking the row writes to the log, so the commit waits until the standbys have this and all that came before it.
@@ -87,6 +87,9 @@ fn columns<'a>(saves: impl Iterator<Item = &'a Save>) -> Params<'a> {
     let worst = |save: &'a Save| save.progress.retrying.worst();
     journal::columns(rows::content(params().rows(saves), |save| &save.instance), |save| save.entry.as_ref())
         .column("traces", |save| Some(&save.progress.traces).filter(|traces| !traces.is_empty()).map(json))
+        .document("part", |save| save.appends.as_ref().map(|it| &it.results).filter(|results| results.text() != "{}"))
+        .column("anew", |save| save.appends.as_ref().is_some_and(|it| it.anew))
+        .column("appended_bytes", |save| save.appends.as_ref().map(|it| it.bytes))
         .column("lock_id", |save| save.lock)
         .column("fence", |save| save.fence)
         .column("save_id", |save| BASE64_STANDARD.encode(save.id.0))

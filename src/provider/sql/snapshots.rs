@@ -14,7 +14,7 @@ pub(super) async fn read(db: &Database, ids: &[InstanceId]) -> Result<Vec<Option
     let (asked, mut transaction) = (Instant::now(), db.begin(Mode::Read).await?);
     let named = transaction.pick(NAMED);
     let statement = format!(
-        "SELECT named.value AS id, (SELECT CAST(octet_length(state) + coalesce(octet_length(result), 0) AS bigint)
+        "SELECT named.value AS id, (SELECT CAST(octet_length(state) + coalesce(part_bytes, 0) + coalesce(octet_length(result), 0) AS bigint)
                                     FROM instances WHERE instances.id = named.value) AS bytes
          FROM {named}"
     );
@@ -24,7 +24,8 @@ pub(super) async fn read(db: &Database, ids: &[InstanceId]) -> Result<Vec<Option
 
     let last = "FROM journal WHERE instance_id = named.value ORDER BY number DESC LIMIT 1";
     let statement = format!(
-        "SELECT summaries.*, state, result, owner_id, coalesce(lock_id, :unused) AS lock_id, NULL AS lock_version, NULL AS step,
+        "SELECT summaries.*, (SELECT state FROM states WHERE states.id = named.value) AS state, result,
+                owner_id, coalesce(lock_id, :unused) AS lock_id, NULL AS lock_version, NULL AS step,
                 :now AS taken_at, :now AS now, (SELECT number {last}) AS last_entry, (SELECT state IS NOT NULL {last}) AS has_state
          FROM {named} CROSS JOIN summaries CROSS JOIN instances WHERE summaries.id = named.value AND instances.id = named.value"
     );

@@ -66,6 +66,7 @@ impl Store for SqlStore {
         let texts = save.instance.state.iter().chain(save.reply.iter().map(|reply| &reply.reply));
         let texts = texts.chain(&save.instance.result).chain(save.posts.iter().map(|post| &post.message));
         let texts = texts.chain(save.entry.iter().flat_map(|entry| &entry.input));
+        let texts = texts.chain(save.appends.iter().map(|appended| &appended.results));
         let written = match texts.map(|json| json.text().len()).sum::<usize>() {
             _ if save.abandons => deletes::abandon(&self.db, save).await?,
             ..=GROUPED_BYTES => self.saves.call(save.clone()).await?,

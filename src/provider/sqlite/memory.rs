@@ -1,6 +1,6 @@
 //! Opens a store in memory.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use sqlx::sqlite::SqliteConnectOptions;
@@ -12,7 +12,10 @@ use super::{
 };
 use crate::{
     model::Result,
-    provider::{Factory, Open, Providers, sql},
+    provider::{
+        Factory, Open, Providers,
+        sql::{self, db::Database},
+    },
     settings::StoreSettings,
 };
 
@@ -21,9 +24,14 @@ pub struct Memory {
     /// The store.
     pub providers: Providers,
     clock: StoreClock,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the test server reads it"))]
+    pub(super) db: Arc<Database>,
 }
 
 impl Memory {
+    /// A timer is set from the late end of the store's clock, so it may fall due this much after the exact duration.
+    pub(crate) const SLACK: Duration = Duration::from_millis(250);
+
     /// Opens one.
     pub async fn open() -> Result<Self> {
         // With the leading slash, all this process's connections to that name share one database.
@@ -31,7 +39,8 @@ impl Memory {
         let (options, clock) = (options.create_if_missing(true), StoreClock::default());
         let _keeper = SqliteConnection::open(&options, &clock, None, false).await?.into();
         let sqlite = Sqlite { options, clock: clock.clone(), place: Place::Memory { _keeper } };
-        Ok(Self { providers: sql::open("memory:", sqlite, Open::Create).await?, clock })
+        let db = Database::new("memory:", sqlite);
+        Ok(Self { providers: sql::open_on("memory:", db.clone(), Open::Create).await?, clock, db })
     }
 
     /// Moves the store's clock forward: timers fall due, and leases and claims run out.

@@ -10,6 +10,8 @@ mod file;
 mod identity;
 mod memory;
 mod signals;
+#[cfg(feature = "cli")]
+pub(super) mod skipping;
 mod values;
 mod wal;
 

@@ -23,7 +23,8 @@ SET fence = fence + 1, owner_id = CASE WHEN row ->> 'keep_lock' THEN owner_id EN
                   min(row ->> 'posts_from', coalesce(row ->> 'due_at', row ->> 'posts_from')), row ->> 'due_at'),
     due_at = row ->> 'due_at', wakes = 0, run_at = row ->> 'run_at', retries = row ->> 'retries',
     failure = row ->> 'failure', retrying = row ->> 'retrying', unstarted = row ->> 'unstarted', canceling = NULL,
-    traces = row ->> 'traces',
+    traces = row ->> 'traces', part_bytes = iif(row ->> 'state_at' IS NULL, part_bytes, row ->> 'appended_bytes'),
+    parts_from = CASE WHEN row ->> 'anew' THEN fence + 1 WHEN row ->> 'state_at' IS NULL OR row ->> 'appended_bytes' IS NOT NULL THEN parts_from END,
     reply_count = reply_count + (row ->> 'message_id' IS NOT NULL)
 FROM picked WHERE instances.id = picked.id
 RETURNING id, service_id, waiter IS NOT NULL AND waiter_until > :now AS wanted, waiting_posts, wake_at, :now AS now,
@@ -33,6 +34,13 @@ INSERT INTO new_entries
 SELECT row ->> 'id', row ->> 'event', CAST(substr(:input, row ->> 'input_at', row ->> 'input_bytes') AS TEXT),
        row ->> 'fingerprint', row ->> 'keep', row ->> 'max_state', row ->> 'inherits', coalesce(row ->> 'at', :now)
 FROM picked WHERE row ->> 'event' IS NOT NULL;
+
+-- Parts that are replaced stay for as long as an entry of the journal has them in its state.
+DELETE FROM parts WHERE instance_id IN (SELECT id FROM picked WHERE row ->> 'anew')
+  AND fence < coalesce((SELECT min(parts_from) FROM journal WHERE journal.instance_id = parts.instance_id), 1 << 62);
+INSERT INTO parts (instance_id, fence, members)
+SELECT id, (row ->> 'fence') + 1, CAST(substr(:part, (row ->> 'part_at') + 1, (row ->> 'part_bytes') - 2) AS TEXT)
+FROM picked WHERE row ->> 'part_at' IS NOT NULL;
 
 DELETE FROM locks WHERE id IN (SELECT row ->> 'lock_id' FROM picked WHERE NOT row ->> 'keep_lock');
 

@@ -69,6 +69,8 @@ ALTER TABLE instances ADD parent_id TEXT;
 ALTER TABLE instances ADD on_parent_end TEXT;
 ALTER TABLE instances ADD result TEXT;
 ALTER TABLE instances ADD traces TEXT;
+ALTER TABLE instances ADD parts_from INTEGER;
+ALTER TABLE instances ADD part_bytes INTEGER;
 CREATE INDEX instances_by_parent ON instances (parent_id, status) WHERE parent_id IS NOT NULL;
 CREATE INDEX instances_retrying ON instances (service_id) WHERE retries > 0;
 
@@ -138,7 +140,17 @@ CREATE VIEW summaries AS
            (SELECT path FROM services WHERE services.id = service_id) AS path,
            workflow, version, status, reason, fault, keys, properties, waiting_for, timers, machine, created_at,
            updated_at, resumes_as, fence, run_at, retrying, canceling, unstarted, crashes, waiting_posts, parent_id,
-           on_parent_end, traces
+           on_parent_end, traces, part_bytes
+    FROM instances;
+
+CREATE TABLE parts (instance_id TEXT NOT NULL, fence INTEGER NOT NULL, members TEXT NOT NULL, PRIMARY KEY (instance_id, fence)) STRICT;
+
+-- The order comes from a subquery, since an older sqlite3 could not open a schema that gives it to the aggregate.
+CREATE VIEW states AS
+    SELECT id, CASE WHEN parts_from IS NULL THEN state ELSE substr(state, 1, length(state) - 2) || coalesce((
+        SELECT group_concat(members, ',')
+        FROM (SELECT members FROM parts WHERE instance_id = instances.id AND parts.fence >= parts_from ORDER BY parts.fence)
+    ), '') || '}}' END AS state
     FROM instances;
 
 CREATE VIEW queue AS
@@ -158,7 +170,7 @@ CREATE VIEW line AS
     FROM inbox;
 
 CREATE VIEW grants AS
-    SELECT held.*, (SELECT state FROM instances WHERE instances.id = held.id) AS state, queue.*, line.*,
+    SELECT held.*, (SELECT state FROM states WHERE states.id = held.id) AS state, queue.*, line.*,
            (SELECT reply FROM replies WHERE replies.instance_id = held.id AND replies.message_id = post_message_id) AS post_reply,
            CASE WHEN held.message_id IS NOT NULL THEN
                (SELECT reply FROM replies WHERE replies.instance_id = held.id AND replies.message_id = held.message_id)
@@ -170,11 +182,20 @@ CREATE VIEW grants AS
 CREATE TABLE journal (
     instance_id TEXT NOT NULL, number INTEGER NOT NULL, at INTEGER NOT NULL, last_at INTEGER NOT NULL, count INTEGER NOT NULL,
     oldest INTEGER NOT NULL, keep INTEGER NOT NULL, max_state INTEGER NOT NULL, fence INTEGER NOT NULL,
-    service_id INTEGER NOT NULL, version INTEGER NOT NULL, fingerprint INTEGER, workflow TEXT NOT NULL, machine TEXT,
+    service_id INTEGER NOT NULL, version INTEGER NOT NULL, fingerprint INTEGER, parts_from INTEGER,
+    part_bytes INTEGER, workflow TEXT NOT NULL, machine TEXT,
     status TEXT NOT NULL, resumes_as TEXT, reason TEXT, fault TEXT, keys TEXT NOT NULL, properties TEXT NOT NULL,
     waiting_for TEXT NOT NULL, timers TEXT NOT NULL, event TEXT NOT NULL, input TEXT, result TEXT, state TEXT,
     PRIMARY KEY (instance_id, number)
 ) STRICT;
+
+CREATE VIEW entries AS
+    SELECT *, CASE WHEN parts_from IS NULL THEN state ELSE substr(state, 1, length(state) - 2) || coalesce((
+        SELECT group_concat(members, ',')
+        FROM (SELECT members FROM parts WHERE parts.instance_id = journal.instance_id AND parts.fence BETWEEN parts_from AND journal.fence
+              ORDER BY parts.fence)
+    ), '') || '}}' END AS whole_state
+    FROM journal;
 
 -- Inserting into this view does what PostgreSQL's `add_entries` does.
 CREATE VIEW new_entries AS
@@ -182,12 +203,14 @@ CREATE VIEW new_entries AS
     WHERE false;
 CREATE TRIGGER add_entry INSTEAD OF INSERT ON new_entries BEGIN
     INSERT INTO journal (instance_id, number, at, last_at, count, oldest, keep, max_state, fingerprint, event, input, result, state,
-                         fence, service_id, version, workflow, machine, status, resumes_as, reason, fault, keys, properties, waiting_for, timers)
+                         fence, service_id, version, workflow, machine, status, resumes_as, reason, fault, keys, properties, waiting_for, timers,
+                         parts_from, part_bytes)
     SELECT id, number, new.at, new.at, 1, max(was_oldest, number + 1 - iif(had_data AND max_state = 0, 1, keep)), keep, max_state,
            new.fingerprint, new.event, iif(octet_length(new.input) <= max_state, new.input, NULL),
            iif(octet_length(state) + coalesce(octet_length(result), 0) <= max_state, result, NULL),
            iif(octet_length(state) + coalesce(octet_length(result), 0) <= max_state, state, NULL),
-           fence, service_id, version, workflow, machine, status, resumes_as, reason, fault, keys, properties, waiting_for, timers
+           fence, service_id, version, workflow, machine, status, resumes_as, reason, fault, keys, properties, waiting_for, timers,
+           parts_from, part_bytes
     FROM (SELECT coalesce(last.number, 0) + ((last.fingerprint = new.fingerprint) IS NOT TRUE) AS number,
                  coalesce(last.oldest, 1) AS was_oldest, last.max_state > 0 AS had_data,
                  coalesce(iif(new.inherits, last.keep, NULL), new.keep) AS keep,

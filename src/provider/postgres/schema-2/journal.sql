@@ -15,6 +15,8 @@ CREATE TABLE wfms.journal (
     version     bigint NOT NULL,
     -- Equal for the repeats of one failure.
     fingerprint bigint,
+    parts_from  bigint,
+    part_bytes  bigint,
     workflow    text   NOT NULL,
     machine     text,
     status      text   NOT NULL,
@@ -36,6 +38,11 @@ DO $$ BEGIN
     EXECUTE 'ALTER TABLE wfms.journal ALTER state SET COMPRESSION lz4, ALTER input SET COMPRESSION lz4';
 EXCEPTION WHEN feature_not_supported OR syntax_error THEN NULL;
 END $$;
+
+-- An entry's whole state.
+CREATE VIEW wfms.entries AS
+    SELECT *, CASE WHEN parts_from IS NULL THEN state ELSE wfms.with_parts(instance_id, state, parts_from, fence) END AS whole_state
+    FROM wfms.journal;
 
 -- Appends an entry for each of the rows in `_written` that has one, and drops the oldest. The caller has locked the
 -- instances, and has set the planner. The rules are those of `NewEntry` in `model/entry.rs`.
@@ -62,12 +69,14 @@ CREATE FUNCTION wfms.add_entries(
           AND journal.number >= was_oldest AND journal.number < new.oldest
     )
     INSERT INTO journal (instance_id, number, at, last_at, count, oldest, keep, max_state, fingerprint, event, input, result, state,
-                         fence, service_id, version, workflow, machine, status, resumes_as, reason, fault, keys, properties, waiting_for, timers)
+                         fence, service_id, version, workflow, machine, status, resumes_as, reason, fault, keys, properties, waiting_for, timers,
+                         parts_from, part_bytes)
     SELECT id, number, coalesce(_at[n], clock()), coalesce(_at[n], clock()), 1, oldest, keep, max_state, _fingerprint[n], _event[n],
            CASE WHEN octet_length(_input[n]) <= max_state THEN _input[n] END,
            CASE WHEN octet_length(state) + coalesce(octet_length(result), 0) <= max_state THEN result END,
            CASE WHEN octet_length(state) + coalesce(octet_length(result), 0) <= max_state THEN state END,
-           fence, service_id, version, workflow, machine, status, resumes_as, reason, fault, keys, properties, waiting_for, timers
+           fence, service_id, version, workflow, machine, status, resumes_as, reason, fault, keys, properties, waiting_for, timers,
+           parts_from, part_bytes
     FROM new JOIN instances ON id = ANY (ARRAY[_id[n]]) WHERE keep > 0
     ON CONFLICT (instance_id, number) DO UPDATE
     SET count = journal.count + 1, last_at = excluded.at, event = excluded.event, timers = excluded.timers,

@@ -46,16 +46,18 @@ BEGIN
         -- Sent messages need neither commands nor posts, and each table that a plan names costs time to open.
         RETURN QUERY
         SELECT _lock_id[n], _version[n], _message_id[n], clock(), _step[n], summaries.*,
-               (SELECT state FROM instances WHERE id = summaries.id), (NULL::queue).*, (NULL::first_posts).*,
+               (SELECT state FROM states WHERE id = summaries.id), (NULL::queue).*, (NULL::first_posts).*,
                CASE WHEN _message_id[n] IS NOT NULL THEN
                    (SELECT reply FROM replies WHERE instance_id = summaries.id AND message_id = _message_id[n]) END
         FROM unnest(granted) WITH ORDINALITY AS locked (n, place) JOIN summaries ON id = ANY (ARRAY[instance_ids[place]]);
     END IF;
 END $$;
 
--- With the posted message that the lock is for, if any.
+-- With the posted message that the lock is for, if any, and what may be a procedure's state, without its results.
 CREATE VIEW wfms.holdings AS
-    SELECT *, (SELECT message FROM wfms.inbox WHERE inbox.id = (step::json -> 'posted' ->> 'id')::bigint) AS message
+    SELECT *, (SELECT message FROM wfms.inbox WHERE inbox.id = (step::json -> 'posted' ->> 'id')::bigint) AS message,
+           CASE WHEN part_bytes IS NOT NULL OR unstarted = 2
+                THEN (SELECT state FROM wfms.instances WHERE instances.id = held_locks.id) END AS head
     FROM wfms.held_locks;
 
 CREATE FUNCTION wfms.held(_ids uuid[]) RETURNS SETOF wfms.holdings LANGUAGE plpgsql AS $$ BEGIN

@@ -9,7 +9,7 @@ CREATE FUNCTION wfms.save(
     _keys_changed bigint[], _property_rows text[], _message_id text[], _reply text[], _applies bigint[],
     _result text[], _posts_from bigint[], _post_id bigint[], _consumes bigint[], _post_change text[], _posts text[],
     _traces text[], _event text[], _input text[], _fingerprint bigint[], _keep bigint[], _max_state bigint[],
-    _inherits bigint[], _at bigint[]
+    _inherits bigint[], _at bigint[], _part text[], _anew bigint[], _part_bytes bigint[]
 ) RETURNS TABLE (id uuid, service_id bigint, wanted boolean, waiting_posts bigint, wake_at bigint, has_ended boolean) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
@@ -36,7 +36,8 @@ BEGIN
             wake_at = least(_due_at[n], CASE WHEN waiting_posts > _consumes[n] THEN _posts_from[n] END),
             due_at = _due_at[n], wakes = 0, run_at = _run_at[n], retries = _retries[n],
             failure = _failure[n], retrying = _retrying[n], unstarted = _unstarted[n], canceling = NULL,
-            traces = _traces[n],
+            traces = _traces[n], part_bytes = CASE WHEN _state[n] IS NULL THEN part_bytes ELSE _part_bytes[n] END,
+            parts_from = CASE WHEN _anew[n] = 1 THEN fence + 1 WHEN _state[n] IS NULL OR _part_bytes[n] IS NOT NULL THEN parts_from END,
             reply_count = reply_count + (_message_id[n] IS NOT NULL)::int
         FROM generate_subscripts(_id, 1) n
         WHERE id = ANY (ARRAY[_id[n]]) AND (fence = _fence[n] AND lock_id = _lock_id[n] AND owner_id IS NOT NULL) IS TRUE
@@ -51,6 +52,17 @@ BEGIN
     -- Each of the rest runs only if some save needs it, since even a statement that finds no row has to open its table.
     IF released IS NOT NULL THEN
         DELETE FROM locks WHERE id = ANY (released);
+    END IF;
+
+    -- Parts that are replaced stay for as long as an entry of the journal has them in its state.
+    IF 1 = ANY (_anew) THEN
+        DELETE FROM parts USING unnest(written) n
+        WHERE _anew[n] = 1 AND instance_id = ANY (ARRAY[_id[n]])
+          AND fence < least(_fence[n] + 1, (SELECT min(parts_from) FROM journal WHERE instance_id = _id[n]));
+    END IF;
+    IF array_remove(_part, NULL) <> '{}' THEN
+        INSERT INTO parts (instance_id, fence, members)
+        SELECT _id[n], _fence[n] + 1, substr(_part[n], 2, length(_part[n]) - 2) FROM unnest(written) n WHERE _part[n] IS NOT NULL;
     END IF;
 
     IF array_remove(_message_id, NULL) <> '{}' THEN

@@ -84,6 +84,9 @@ ALTER TABLE wfms.instances
     ADD parent_id uuid,
     ADD on_parent_end text,
     ADD result text,
+    -- For a procedure whose results are in `parts`: the fence of the first that counts, and their size.
+    ADD parts_from bigint,
+    ADD part_bytes bigint,
     -- The span that each timer, and the unfinished work, carries on.
     ADD traces text;
 CREATE INDEX instances_by_parent ON wfms.instances (parent_id, status) WHERE parent_id IS NOT NULL;
@@ -112,3 +115,18 @@ CREATE TABLE wfms.lost_locks (
     fence   bigint NOT NULL,
     lost_at bigint NOT NULL
 );
+
+-- A procedure's results, as members of a JSON object: a row for each save that added some. Its state ends in `"results":{}}`.
+CREATE TABLE wfms.parts (
+    instance_id uuid   NOT NULL,
+    fence       bigint NOT NULL,
+    members     text   NOT NULL,
+    PRIMARY KEY (instance_id, fence)
+);
+
+-- A function, so that a statement opens the table only if it meets a procedure.
+CREATE FUNCTION wfms.with_parts(_id uuid, _state text, _from bigint, _to bigint) RETURNS text LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$ BEGIN
+    RETURN left(_state, -2) || coalesce((
+        SELECT string_agg(members, ',' ORDER BY fence) FROM wfms.parts WHERE instance_id = _id AND fence BETWEEN _from AND _to), '') || '}}';
+END $$;

@@ -5,7 +5,12 @@ CREATE VIEW wfms.summaries AS
            (SELECT path FROM wfms.services WHERE services.id = service_id) AS path,
            workflow, version, status, reason, fault, keys, properties, waiting_for, timers, machine, created_at,
            updated_at, resumes_as, fence, run_at, retrying, canceling, unstarted, crashes, waiting_posts, parent_id,
-           on_parent_end, traces
+           on_parent_end, traces, part_bytes
+    FROM wfms.instances;
+
+-- An instance's whole state.
+CREATE VIEW wfms.states AS
+    SELECT id, CASE WHEN parts_from IS NULL THEN state ELSE wfms.with_parts(id, state, parts_from, fence) END AS state
     FROM wfms.instances;
 
 -- Commands, under names that can stand beside an instance's.
@@ -22,7 +27,7 @@ CREATE VIEW wfms.held_locks AS
 
 -- All that the taker of a lock needs in order to begin.
 CREATE VIEW wfms.grants AS
-    SELECT held.*, (SELECT state FROM wfms.instances WHERE instances.id = held.id) AS state, queue.*, first_posts.*,
+    SELECT held.*, (SELECT state FROM wfms.states WHERE states.id = held.id) AS state, queue.*, first_posts.*,
            CASE WHEN held.message_id IS NOT NULL THEN
                (SELECT reply FROM wfms.replies WHERE replies.instance_id = held.id AND replies.message_id = held.message_id)
            END AS reply

@@ -69,6 +69,12 @@ impl Signals {
         receiver
     }
 
+    /// Has this process's subscribers look at everything.
+    #[cfg(feature = "cli")]
+    pub fn tell_of_missed(&self) {
+        self.channel.subscribers.iter().for_each(|subscribers| _ = subscribers.send(Signal::Missed));
+    }
+
     pub(super) fn stop(&self) {
         self.stopped.cancel();
     }

@@ -33,13 +33,15 @@ const NEXT: &str = "
 const RELEASE: &str = "
     UPDATE inbox SET route_at = 0
     WHERE id IN (SELECT id FROM inbox WHERE route_at > 0 AND route_at <= :now ORDER BY route_at LIMIT :most) RETURNING id";
-/// A key that came while a message was being set to wait for it has left that message `unmatched`.
+/// A key that came while a message was being set to wait for it has left that message `unmatched`. A child may come
+/// with both its id and a key, which must be free.
 const DUE: &str = "
     SELECT due.*, CASE WHEN instance_id IS NULL AND recipient IS NOT NULL THEN
                (SELECT id FROM inbox WHERE instance_id IS NULL AND key = due.key AND workflow = due.workflow
                                        AND site_key = due.site_key AND stage = 'unmatched' LIMIT 1) END AS overlooked
-    FROM (SELECT *, coalesce(instance_id, (SELECT instance_id FROM keys WHERE key = posts.key AND workflow = posts.workflow
-                                                                          AND site_key = posts.site_key)) AS recipient
+    FROM (SELECT *, coalesce(CASE WHEN instance_id IS NULL OR kind = 'spawn' THEN
+                        (SELECT instance_id FROM keys WHERE key = posts.key AND workflow = posts.workflow AND site_key = posts.site_key)
+                    END, instance_id) AS recipient
           FROM posts WHERE route_at = 0 ORDER BY route_at, id LIMIT :most) due";
 const MATCH: &str = "
     UPDATE inbox SET stage = 'accepted', route_at = 0
@@ -73,7 +75,7 @@ pub(super) async fn route(db: &Database) -> Result<Option<Duration>> {
 type Address = (Option<InstanceId>, Option<String>, Option<String>, Option<String>);
 
 fn address(Posted { to, .. }: &Posted) -> Address {
-    (to.instance, to.site.as_deref().map(site_key), to.workflow.clone(), to.key.clone())
+    (to.instance.filter(|_| to.key.is_none()), to.site.as_deref().map(site_key), to.workflow.clone(), to.key.clone())
 }
 
 async fn route_due(transaction: &mut Transaction<'_>) -> Result<Vec<Signal>> {

@@ -36,20 +36,20 @@
 //! # }
 //! ```
 
+mod procedure;
+
 use std::time::Duration;
 
+pub use self::procedure::TestProcedure;
 use super::{Address, Builder, Host, SendError, Workflow, workflow::load};
 use crate::{
     model::{
-        Action, Instance, InstanceId, OnParentEnd, Operation, PageRequest, Post, PostFilter, Posted, Request, Status,
-        Target,
+        Action, Code, Instance, InstanceId, OnParentEnd, Operation, PageRequest, Post, PostFilter, Posted, Request,
+        Status, Target,
     },
     provider::{Memory, Providers},
     settings::Settings,
 };
-
-/// A timer is set from the late end of the store's clock, so it may fall due this much after the exact duration.
-const SLACK: Duration = Duration::from_millis(250);
 
 type Result<T> = std::result::Result<T, SendError>;
 
@@ -104,7 +104,7 @@ impl TestHost {
 
     /// Moves the clock on. Timers and schedules fire, delayed messages arrive and steps are retried in the order, and at the times, that they fall due.
     pub async fn advance(&self, duration: Duration) -> Result<()> {
-        let passed = self.run_for(duration.saturating_add(SLACK)).await?;
+        let passed = self.run_for(duration.saturating_add(Memory::SLACK)).await?;
         self.memory.advance(duration.saturating_sub(passed));
         Ok(())
     }
@@ -147,19 +147,23 @@ impl TestHost {
     async fn end_children(&self) -> Result<bool> {
         let mut commands = self.memory.providers.query.queue(PageRequest::first(1000)).await?.items;
         commands.retain(|command| command.actor == OnParentEnd::ACTOR);
+        let mut any = false;
         for command in &commands {
-            self.apply(command.instance).await?;
+            any |= self.apply(command.instance).await?;
         }
-        Ok(!commands.is_empty())
+        Ok(any)
     }
 
-    /// A command gets one attempt.
-    async fn apply(&self, id: InstanceId) -> Result<()> {
-        let applied = self.host.runtime.control(id).await.map(drop);
-        if applied.is_err() {
-            self.memory.providers.operate_on(&Request::new(Operation::Withdraw, "test"), id).await?;
+    /// A command gets one attempt. False if it is a procedure's cancel, which ends with the last undo.
+    async fn apply(&self, id: InstanceId) -> Result<bool> {
+        match self.host.runtime.control(id).await {
+            Ok(_) => Ok(true),
+            Err(SendError::Failed(error)) if error.code == Code::Locked => Ok(false),
+            Err(error) => {
+                self.memory.providers.operate_on(&Request::new(Operation::Withdraw, "test"), id).await?;
+                Err(error)
+            }
         }
-        applied
     }
 
     /// Kills the host in the middle of whatever it does, and starts another, as after the end of its lease.
@@ -209,10 +213,13 @@ impl TestHost {
         action: Action,
         reason: Option<&str>,
     ) -> Result<()> {
-        let (id, providers) = (self.find::<W>(at.into()).await?, &self.memory.providers);
+        self.command_of(self.find::<W>(at.into()).await?, action, reason).await
+    }
+
+    async fn command_of(&self, id: InstanceId, action: Action, reason: Option<&str>) -> Result<()> {
         let request = Request { reason: reason.map(str::to_owned), ..Request::new(action, "test") };
-        providers.operate_on(&request, id).await?;
-        self.and_settle(self.apply(id).await).await
+        self.memory.providers.operate_on(&request, id).await?;
+        self.and_settle(self.apply(id).await.map(drop)).await
     }
 
     /// An instance as it is saved, with its timers, properties and fault.
