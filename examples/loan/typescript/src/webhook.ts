@@ -1,0 +1,33 @@
+// Takes the payment provider's events. A real one would check the provider's signature first.
+
+import type { IncomingMessage, RequestListener } from "node:http";
+import { json } from "node:stream/consumers";
+import type { Client } from "wfms";
+
+interface PaymentEvent {
+  id: string;
+  loan: string;
+  amount: number;
+}
+
+export function webhook(client: Client): RequestListener {
+  return async (request, response) => {
+    const event = await readEvent(request);
+    if (!event) return response.writeHead(400).end('POST {"id": TEXT, "loan": TEXT, "amount": NUMBER}\n');
+    try {
+      // The store keeps an event that comes early or during a suspension, and drops a repeat of its id.
+      await client.post("loan", `loan:${event.loan}`, { type: "payment", amount: event.amount }, { id: event.id });
+      response.writeHead(202).end();
+    } catch (error) {
+      console.error(error);
+      response.writeHead(503).end();
+    }
+  };
+}
+
+async function readEvent(request: IncomingMessage): Promise<PaymentEvent | undefined> {
+  if (request.method !== "POST" || !(Number(request.headers["content-length"]) <= 65_536)) return undefined;
+  const { id, loan, amount } = ((await json(request).catch(() => null)) ?? {}) as Record<string, unknown>;
+  const isValid = typeof id === "string" && typeof loan === "string" && typeof amount === "number" && amount > 0;
+  return isValid ? { id, loan, amount } : undefined;
+}

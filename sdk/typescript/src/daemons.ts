@@ -1,0 +1,158 @@
+// Calls the HTTP API, moving on to the next daemon when one fails.
+
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Dispatcher, Pool } from "undici";
+import type { Connection } from "./connection.js";
+import { ApiError } from "./errors.js";
+import { parse } from "./json.js";
+
+export interface Call {
+  method: Dispatcher.HttpMethod;
+  path: string;
+  body?: string;
+  /** Milliseconds for which a failure is followed by another try. */
+  patience: number;
+  /** A repeat might have a second effect, so only a request that was never sent is tried again. */
+  once?: boolean;
+  /** Milliseconds for one try. */
+  timeout?: number;
+  signal?: AbortSignal;
+}
+
+interface Answer {
+  status: number;
+  text: string;
+}
+
+interface Daemon {
+  url: URL;
+  prefix: string;
+  pool: Pool;
+}
+
+/** Longer than the store may take to answer the daemon. */
+export const CALL_TIMEOUT = 30_000;
+
+/** The request got no answer. */
+class Unanswered extends ApiError {
+  constructor(
+    url: URL,
+    readonly sent: boolean,
+    cause: Error,
+  ) {
+    const why = cause.message || (cause as NodeJS.ErrnoException).code;
+    super(503, "unavailable", `the daemon at ${url.origin} does not answer: ${why}`, { cause });
+  }
+}
+
+export class Daemons {
+  readonly #daemons: Daemon[];
+  readonly #headers: string[];
+  readonly #onOutage?: (error: ApiError) => void;
+  #current = 0;
+  #failing = false;
+
+  /** `onOutage` hears of the first failure after a success. */
+  constructor({ urls, token }: Connection, onOutage?: (error: ApiError) => void) {
+    this.#daemons = urls.map((url) => ({
+      url,
+      prefix: url.pathname.replace(/\/$/, ""),
+      pool: new Pool(url.origin, { connectTimeout: 3000 }),
+    }));
+    this.#headers = ["authorization", `Bearer ${token}`, "content-type", "application/json"];
+    this.#onOutage = onOutage;
+  }
+
+  /** Returns the answer's JSON, or undefined if it has no body. */
+  async call<T>(call: Call): Promise<T> {
+    let giveUpAt: number | undefined;
+    for (let tries = 1; ; tries++) {
+      const index = this.#current;
+      try {
+        const answer = read(await this.#send(this.#daemons[index] as Daemon, call));
+        this.#failing = false;
+        return answer as T;
+      } catch (error) {
+        call.signal?.throwIfAborted();
+        if (!isTransient(error)) throw error;
+        if (!this.#failing) this.#onOutage?.(error);
+        this.#failing = true;
+        if (index === this.#current) this.#current = (index + 1) % this.#daemons.length;
+        const mayRepeat = !call.once || (error instanceof Unanswered && !error.sent);
+        // Counted from the first failure, since a request may have waited long for its answer.
+        giveUpAt ??= performance.now() + call.patience;
+        const triedAll = tries >= this.#daemons.length;
+        if (!mayRepeat || (triedAll && performance.now() >= giveUpAt)) throw error;
+        if (triedAll) await pause(Math.min(25 * 2 ** tries, 1000) * (0.5 + Math.random() / 2), call.signal);
+        call.signal?.throwIfAborted();
+      }
+    }
+  }
+
+  /** Drops every connection. Calls that are under way need a signal of their own to stop trying. */
+  async close(): Promise<void> {
+    await Promise.all(this.#daemons.map(({ pool }) => pool.destroy()));
+  }
+
+  // `dispatch` makes no stream for the body, which would be most of the cost of a small call.
+  #send({ url, prefix, pool }: Daemon, { method, path, body, signal, timeout = CALL_TIMEOUT }: Call): Promise<Answer> {
+    return new Promise((resolve, reject) => {
+      signal?.throwIfAborted();
+      const chunks: Buffer[] = [];
+      let status = 0;
+      let abortRequest: (() => void) | undefined;
+      const onAbort = () => {
+        reject(signal?.reason);
+        abortRequest?.();
+      };
+      signal?.addEventListener("abort", onAbort);
+      pool.dispatch(
+        { method, path: prefix + path, body, headers: this.#headers, headersTimeout: timeout, bodyTimeout: timeout },
+        {
+          onConnect(abort) {
+            abortRequest = abort;
+            if (signal?.aborted) abort();
+          },
+          onHeaders(code) {
+            status = code;
+            return true;
+          },
+          onData: (chunk) => chunks.push(chunk) > 0,
+          onComplete() {
+            signal?.removeEventListener("abort", onAbort);
+            resolve({ status, text: (chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks)).toString() });
+          },
+          onError(error) {
+            signal?.removeEventListener("abort", onAbort);
+            reject(new Unanswered(url, abortRequest !== undefined, error));
+          },
+        },
+      );
+    });
+  }
+}
+
+/** Waits this many milliseconds, or until the signal is aborted. */
+export function pause(length: number, signal?: AbortSignal): Promise<void> {
+  return sleep(length, undefined, { signal }).catch(() => {});
+}
+
+export function hasCode(error: unknown, ...codes: string[]): error is ApiError {
+  return error instanceof ApiError && codes.includes(error.code);
+}
+
+function isTransient(error: unknown): error is ApiError {
+  return error instanceof ApiError && [408, 502, 503, 504].includes(error.status);
+}
+
+function read({ status, text }: Answer): unknown {
+  let body: unknown;
+  try {
+    body = text ? parse(text) : undefined;
+  } catch {
+    throw new ApiError(status, `http-${status}`, `the answer is not a daemon's: ${text.slice(0, 200)}`);
+  }
+  if (status < 300) return body;
+  const { code = `http-${status}`, detail = `the answer is HTTP ${status}` } = (body ?? {}) as Record<string, string>;
+  throw new ApiError(status, code, detail);
+}
