@@ -1,0 +1,1 @@
+"""Procedures: the library's side of docs/procedure-protocol.md."""
