@@ -137,20 +137,22 @@ use_throwaway_postgres() {
     fail "Could not start PostgreSQL."
 }
 
-# Installs schemathesis, ruff and mypy into target/tools/python, unless those versions are there. Run it at the root.
+# Installs the Python tools and what the Python library needs into target/tools/python, unless those versions are there.
+# Run it at the root.
 install_python_tools() (
-    tools=target/tools/python
+    tools=target/tools/python lists=(tests/requirements.txt sdk/python/requirements-dev.txt)
     mkdir -p "$tools" && exec 9>"$tools.lock" && flock 9 || exit
-    cmp -s tests/requirements.txt "$tools/installed" && exit
-    python3 -m venv "$tools" && "$tools/bin/pip" install --quiet --requirement tests/requirements.txt &&
-        cp tests/requirements.txt "$tools/installed"
+    cat "${lists[@]}" | cmp -s - "$tools/installed" && exit
+    python3 -m venv "$tools" && "$tools/bin/pip" install --quiet "${lists[@]/#/--requirement=}" &&
+        cat "${lists[@]}" >"$tools/installed"
 )
 
-# Compiles the TypeScript example, after installing its packages unless those versions are there. Run it at the root.
-build_typescript_example() (
-    mkdir -p target/tools && exec 9>target/tools/typescript.lock && flock 9 && cd examples/typescript || exit
+# Compiles the TypeScript library, after installing its packages, unless that has been done. Run it at the root.
+build_typescript() (
+    mkdir -p target/tools && exec 9>target/tools/typescript.lock && flock 9 && cd sdk/typescript || exit
     if ! cmp -s package-lock.json node_modules/.installed; then
         npm ci --silent && cp package-lock.json node_modules/.installed || exit
     fi
-    npm run --silent build
+    # Other tests may be loading what a needless build would rewrite.
+    [[ -e dist/index.js && -z $(find src node_modules/.installed -newer dist/index.js) ]] || npm run --silent build
 )

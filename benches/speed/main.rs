@@ -9,6 +9,7 @@ mod large;
 mod operators;
 mod peers;
 mod posting;
+mod procedures;
 mod site;
 mod soak;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the benchmarks use only some of the tests' helpers")]
@@ -21,7 +22,15 @@ use std::path::PathBuf;
 use clap::{Parser, ValueEnum};
 use futures_util::{FutureExt, future::LocalBoxFuture};
 
-use self::{delivery::Backlog, figures::Figure, fixture::Kind, hosts::Traffic, peers::Peers};
+use self::{
+    delivery::Backlog,
+    figures::Figure,
+    fixture::Kind,
+    hosts::Traffic,
+    peers::Peers,
+    procedures::through_library,
+    support::Language::{Python, TypeScript},
+};
 
 /// Measures wfms. Takes DATABASE_URL, and otherwise starts a PostgreSQL of its own.
 #[derive(Parser)]
@@ -71,6 +80,14 @@ workloads! {
         "posts-http" => |kind| posting::posts(kind, posting::Via::Http),
         "children" => |kind| posting::children(kind),
         "short" => |kind| posting::short(kind),
+        "procedure-steps" => |kind| procedures::in_rust(kind, 100),
+        "procedure-short" => |kind| procedures::in_rust(kind, 3),
+        "typescript-steps" => |kind| through_library(kind, TypeScript, procedures::STEPS),
+        "typescript-calls" => |kind| through_library(kind, TypeScript, procedures::CALLS),
+        "typescript-short" => |kind| through_library(kind, TypeScript, procedures::SHORT),
+        "python-steps" => |kind| through_library(kind, Python, procedures::STEPS),
+        "python-calls" => |kind| through_library(kind, Python, procedures::CALLS),
+        "python-short" => |kind| through_library(kind, Python, procedures::SHORT),
         "hand-over" => |kind| hosts::hand_over(kind),
         "terminate" => |kind| operators::terminate(kind, 2_000),
         "enqueue-filter" => |kind| operators::enqueue_by_filter(kind, 200_000),
@@ -97,6 +114,9 @@ workloads! {
         "terminate-100k" => |kind| operators::terminate(kind, 100_000),
         "journal-size" => |kind| journal::entry_size(kind),
         "repairs" => |kind| journal::repairs(kind),
+        "procedure-long" => |kind| procedures::long_in_rust(kind),
+        "typescript-long" => |kind| through_library(kind, TypeScript, procedures::LONG),
+        "python-long" => |kind| through_library(kind, Python, procedures::LONG),
         "timers" => |kind| hosts::timers(kind),
     ],
     "long": [

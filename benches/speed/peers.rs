@@ -21,6 +21,14 @@ const PAIRS: &[(&str, &str, &str, &str, &str)] = &[
     ("posts-http", "messages", "post", "restate", "value"),
     ("children", "children", "children", "restate", "value"),
     ("short", "workflows", "short", "restate", "value"),
+    ("procedure-steps", "steps", "checkpoint", "restate", "value"),
+    ("procedure-short", "workflows", "short", "restate", "value"),
+    ("typescript-steps", "steps", "checkpoint", "restate", "value"),
+    ("typescript-calls", "calls", "call", "restate", "value"),
+    ("typescript-short", "workflows", "short", "restate", "value"),
+    ("python-steps", "steps", "checkpoint", "restate-python", "value"),
+    ("python-calls", "calls", "call", "restate-python", "value"),
+    ("python-short", "workflows", "short", "restate-python", "value"),
     ("terminate", "instances", "bulk", "temporal", "value"),
     ("enqueue-filter", "commands", "bulk", "dbos", "value"),
     ("enqueue-single", "commands", "enqueue", "graphile-worker", "value"),
@@ -61,6 +69,7 @@ fn is_comparable(workload: &str, config: &Value) -> bool {
         "deliver" => config["jobs"] == 200_000 && config["localQueue"] == json!({"size": 10}),
         "deliver-tuned" => config["jobs"] == 200_000,
         "enqueue-single" => config["batch"] == 1,
+        "typescript-calls" | "python-calls" => config["ids"] == true,
         _ => true,
     }
 }

@@ -53,6 +53,8 @@ async fn obey(memory: &Memory, command: &str) -> Result<()> {
 async fn settle(memory: &Memory) -> Result<Option<Duration>> {
     let deadline = Instant::now() + PATIENCE;
     loop {
+        // The daemon would look at them only once a second.
+        memory.providers.schedules.fire().await?;
         match memory.outlook().await? {
             Outlook::Idle(next) => return Ok(next),
             Outlook::Busy(cause) if Instant::now() > deadline => bail!("after {} s, {cause}", PATIENCE.as_secs()),

@@ -98,12 +98,14 @@ impl ProcedureContext {
             let received = ask(&self.ledger, name.clone(), Ask::Wait(wait)).await?;
             let Some(from) = received.from else { return Ok(None) };
             let message = self.ledger.lock().result(&from)?.value.unwrap_or_else(Json::null);
-            let error = match read_message(&self.workflow, Some(&message)) {
-                Ok(message) => return Ok(Some(message)),
-                Err(error) => thrown(&error, None),
-            };
             let name = format!("reject:{name}");
-            ask(&self.ledger, name.clone(), Ask::Reject(Rejection { name, message, error })).await?;
+            // One that is a dead letter already may be retried, so it is passed over even if today's code could read it.
+            let next = match read_message(&self.workflow, Some(&message)) {
+                _ if self.ledger.lock().has(&name) => Ask::Nothing,
+                Ok(message) => return Ok(Some(message)),
+                Err(error) => Ask::Reject(Rejection { name: name.clone(), message, error: thrown(&error, None) }),
+            };
+            ask(&self.ledger, name, next).await?;
             until = received.until.map(When::At);
         }
     }
@@ -120,7 +122,7 @@ impl ProcedureContext {
         let name = self.name("child", name);
         let started = ask(&self.ledger, name.clone(), Ask::Post(Box::new(Post { child: true, ..post }))).await?;
         let ended = format!("ended:{}", decode::<InstanceId>(&name, started.value)?);
-        decode(&name, ask(&self.ledger, ended, Ask::ChildEnd).await?.value)
+        decode(&name, ask(&self.ledger, ended, Ask::Nothing).await?.value)
     }
 
     pub(super) async fn child_result<T: DeserializeOwned>(&self, name: &str, post: Post) -> Step<T> {

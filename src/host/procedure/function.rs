@@ -88,7 +88,7 @@ impl Function {
                 None => {
                     let advice =
                         "the procedure awaits something that its context did not give it; do that inside a step";
-                    return Some(Err(thrown(&StepError::fault("outside-step", advice), None)));
+                    return Some(Err(thrown(&StepError::fault("bad-await", advice), None)));
                 }
             }
         }

@@ -42,7 +42,8 @@ pub(super) enum Ask {
     Wait(Wait),
     Post(Box<Post>),
     Reject(Rejection),
-    ChildEnd,
+    /// It comes by itself.
+    Nothing,
 }
 
 struct Open {
@@ -86,6 +87,10 @@ impl Ledger {
         }
     }
 
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.results.contains_key(name)
+    }
+
     pub(super) fn result(&self, name: &str) -> Step<Recorded> {
         let recorded = self.results.get(name).map_or(Ok(Recorded::default()), |json| Recorded::read(name, json));
         recorded.map_err(|error| StepError::fault("bad-state", error))
@@ -97,7 +102,7 @@ impl Ledger {
             (None, Ask::Step(_)) => self.unstarted.push_back(name.to_owned()),
             (None, Ask::Wait(_)) => _ = self.waits.insert(name.to_owned()),
             (None, Ask::Post(_) | Ask::Reject(_)) => self.unsent.push(name.to_owned()),
-            (None, Ask::ChildEnd) => {}
+            (None, Ask::Nothing) => {}
         }
         self.open.insert(name.to_owned(), Open { ask, waker, is_answered: false });
     }

@@ -1,7 +1,5 @@
 //! A daemon with a token of each role, and a client for its API.
 
-use std::process::Command;
-
 use reqwest::{Body, Method, header::HeaderMap};
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -155,13 +153,6 @@ pub fn text(value: &Value) -> String {
 pub fn merged(mut object: Value, more: Value) -> Value {
     object.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     object
-}
-
-/// Runs a function of `scripts/lib.sh` that installs or builds something, and is quick if that has been done.
-pub async fn prepare(function: &str) {
-    let script = format!("source scripts/lib.sh && {function}");
-    let process = Process::spawn(Command::new("bash").args(["-c", &script]).current_dir(ROOT));
-    finish_slowly(process).await.success();
 }
 
 /// Waits for a program that does far more than one wfms command.

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::client::{Api, ROOT, finish_slowly, prepare};
-use crate::support::{Database, Process, on_both_stores};
+use super::client::{Api, ROOT, finish_slowly};
+use crate::support::{Database, Language, Process, on_both_stores};
 
 on_both_stores!(schemathesis_finds_no_server_error_and_no_mismatch);
 
@@ -49,7 +49,7 @@ const CHECKS: &str = "not_a_server_error,status_code_conformance,content_type_co
                       response_headers_conformance,response_schema_conformance,unsupported_method";
 
 async fn schemathesis_finds_no_server_error_and_no_mismatch(db: Database) {
-    prepare("install_python_tools").await;
+    Language::Python.prepare().await;
     let api = Api::start(&db).await;
     let fault = json!({"code": "bad-total", "message": "below zero", "at": "2020-01-01T00:00:00Z"});
     let id = api.import(json!({"status": "faulted", "fault": fault, "keys": ["k"], "state": {"a": 1}})).await;

@@ -19,14 +19,14 @@ const ON_POSTGRES: &str = "
         RETURN NULL;
     END $$;
     CREATE TRIGGER audit AFTER UPDATE OF state OR DELETE ON wfms.instances FOR EACH ROW
-    WHEN (OLD.workflow <> 'family') EXECUTE FUNCTION wfms.audit()";
+    WHEN (OLD.workflow IN ('diary', 'account')) EXECUTE FUNCTION wfms.audit()";
 
 const ON_SQLITE: &str = "
     CREATE TABLE audit (place INTEGER PRIMARY KEY, id TEXT, keys TEXT, status TEXT, reason TEXT, state TEXT);
-    CREATE TRIGGER audit_saves AFTER UPDATE OF state ON instances WHEN OLD.workflow <> 'family' BEGIN
+    CREATE TRIGGER audit_saves AFTER UPDATE OF state ON instances WHEN OLD.workflow IN ('diary', 'account') BEGIN
         INSERT INTO audit (id, keys, status, reason, state) VALUES (NEW.id, NEW.keys, NEW.status, NEW.reason, NEW.state);
     END;
-    CREATE TRIGGER audit_deletes AFTER DELETE ON instances WHEN OLD.workflow <> 'family' BEGIN
+    CREATE TRIGGER audit_deletes AFTER DELETE ON instances WHEN OLD.workflow IN ('diary', 'account') BEGIN
         INSERT INTO audit (id, keys, state) VALUES (OLD.id, OLD.keys, OLD.state);
     END";
 

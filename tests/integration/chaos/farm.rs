@@ -1,4 +1,4 @@
-//! The six processes of one run, and the faults that strike them.
+//! The processes of one run, and the faults that strike them.
 
 use std::fmt::Write;
 
@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::hosts;
 use super::lab::Lab;
 use super::plan::{Fault, Node, Plan, SERVERS, Wave};
-use crate::support::{MockHost, Process, Signal, eventually, free_port};
+use crate::support::{Language, MockHost, Process, Signal, eventually, free_port};
 
 const LOST_REPLIES: usize = 4;
 
@@ -25,7 +25,9 @@ pub struct Farm<'a> {
 impl<'a> Farm<'a> {
     pub async fn start(lab: &'a Lab, plan: &'a Plan, host_token: String) -> Self {
         let nodes = (0..SERVERS).map(Node::Daemon).chain((0..SERVERS).map(Node::Host));
-        let places = nodes.map(|node| (node, Mutex::new(None))).collect();
+        let languages = Language::ALL.into_iter().filter(|_| plan.has_sagas);
+        join_all(languages.clone().map(Language::prepare)).await;
+        let places = nodes.chain(languages.map(Node::Library)).map(|node| (node, Mutex::new(None))).collect();
         let farm = Self { lab, plan, host_token, places, logs: parking_lot::Mutex::default() };
         join_all(farm.places.iter().map(async |(node, place)| *place.lock().await = Some(farm.launch(*node).await)))
             .await;
@@ -145,6 +147,9 @@ impl<'a> Farm<'a> {
                 let api = self.plan.uses_api[server].then_some((&*to_daemons.url, &*self.host_token));
                 hosts::command(&servers[server].wfms, servers[server].host_port, api)
             }
+            Node::Library(language) => {
+                language.command("tests/integration/chaos/hosts/sagas", &to_daemons.url, &self.host_token)
+            }
         };
         command.env("WFMS_HOST__ON_LOCKED", self.plan.on_locked).env("WFMS_HOST__UNLOAD_AFTER", self.plan.unload_after);
         Process::spawn(&mut command)
@@ -168,5 +173,6 @@ fn greeting(node: Node) -> &'static str {
     match node {
         Node::Daemon(_) => "daemon started",
         Node::Host(_) => hosts::SERVING,
+        Node::Library(_) => "saga host is ready",
     }
 }

@@ -16,6 +16,7 @@ mod record;
 mod repairers;
 mod run;
 mod sabotage;
+mod sagas;
 mod senders;
 
 use std::ops::Range;

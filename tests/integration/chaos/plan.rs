@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use crate::support::Language;
+
 pub const SERVERS: usize = 3;
 /// The lease of a host. A daemon's claim lasts a little longer, and most freezes outlast both.
 pub const LEASE: Duration = Duration::from_millis(800);
@@ -20,6 +22,8 @@ pub struct Plan {
     pub unload_after: &'static str,
     /// For each server, whether its host uses the HTTP API instead of the library.
     pub uses_api: [bool; SERVERS],
+    /// Whether sagas run, on the Python and TypeScript libraries too.
+    pub has_sagas: bool,
     pub waves: Vec<Wave>,
 }
 
@@ -27,6 +31,7 @@ pub struct Plan {
 pub enum Node {
     Daemon(usize),
     Host(usize),
+    Library(Language),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -57,12 +62,22 @@ impl Plan {
             .map(|place| (Duration::from_millis(rng.u64(..500)), Fault::draw(place, &mut rng)))
             .collect();
         rng.shuffle(&mut faults);
+        let mut waves: Vec<Wave> = faults.chunks(FAULTS_IN_A_WAVE).map(Vec::from).collect();
+        // Each library gets each of the three.
+        for (number, wave) in waves.iter_mut().enumerate() {
+            for (shift, node) in Language::ALL.map(Node::Library).into_iter().enumerate() {
+                let lasting = Duration::from_millis(rng.u64(..1000));
+                let kinds = [Fault::Kill(node, lasting), Fault::Freeze(node, LEASE + lasting), Fault::Recycle(node)];
+                wave.push((Duration::from_millis(rng.u64(..500)), kinds[(number + shift) % kinds.len()]));
+            }
+        }
         Self {
             seed,
             on_locked: rng.choice(["no-retry", "basic-retry", "aggressive-retry", "aggressive-retry"]).unwrap(),
             unload_after: rng.choice(["0s", "0s", "300ms"]).unwrap(),
             uses_api: [false, true, rng.bool()],
-            waves: faults.chunks(FAULTS_IN_A_WAVE).map(Vec::from).collect(),
+            has_sagas: true,
+            waves,
         }
     }
 }

@@ -62,7 +62,8 @@ pub async fn read(store: &Providers, postings: Vec<Posting>) -> Mail {
         sleep(Duration::from_millis(200)).await;
     }
     let mut mail = Mail { postings, waiting: listed(false).await.len(), ..Mail::default() };
-    mail.dead = listed(true).await.into_iter().map(|posted| posted.message_id.unwrap_or_default()).collect();
+    let dead = listed(true).await.into_iter().filter(|posted| posted.to.workflow.as_deref() != Some("saga"));
+    mail.dead = dead.map(|posted| posted.message_id.unwrap_or_default()).collect();
     let families = Filter { workflow: Some("family".to_owned()), ..Filter::default() };
     for instance in store.query.export(&families, EVERYTHING).await.unwrap().items {
         let family =

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::{Map, Value};
 use wfms::model::{Action, Cause, Code, CommandId, InstanceId, Outcome, Status, Timestamp};
 
 use super::diary::{Diary, Event};
@@ -16,6 +17,25 @@ pub struct Record {
     pub standing: Standing,
     pub mail: Mail,
     pub journals: Vec<Journaled>,
+    pub journeys: Vec<Journey>,
+}
+
+/// How a saga has ended.
+#[derive(Debug)]
+pub struct Journey {
+    pub key: String,
+    pub may_be_canceled: bool,
+    pub status: Option<Status>,
+    pub results: Map<String, Value>,
+    pub result: Value,
+    /// What its tally has been posted.
+    pub tally: Vec<Value>,
+}
+
+impl Journey {
+    pub fn count(&self, kind: &str) -> usize {
+        self.results.keys().filter(|name| name.starts_with(kind)).count()
+    }
 }
 
 /// What the database has seen committed for one instance, beside what its journal says.

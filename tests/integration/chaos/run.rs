@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use reqwest::Method;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
@@ -20,7 +20,7 @@ use super::plan::Plan;
 use super::record::{Record, Sending, Standing};
 use super::sabotage::Sabotage;
 use super::senders::{Log, SENDERS, keep_sending, send};
-use super::{audit, checker, posters, repairers};
+use super::{audit, checker, posters, repairers, sagas};
 use crate::support::{PATIENCE, eventually};
 
 const MESSAGES_BEFORE_A_WAVE: usize = 40;
@@ -46,6 +46,7 @@ pub async fn run(lab: &Lab, plan: &Plan, sabotage: Option<&Sabotage>) -> (Record
     let posters =
         join_all((0..posters::POSTERS).map(|poster| posters::keep_posting(&daemons, poster, rng.fork(), &stop)));
     let repairers = join_all([(); 2].map(|()| repairers::keep_repairing(&daemons, rng.fork(), &stop)));
+    let starter = OptionFuture::from(plan.has_sagas.then(|| sagas::keep_starting(&daemons, rng.fork(), &stop)));
     let operator = Operator::new(Caller::new(lab.to_daemons.url.clone()).with_token(operator_token));
     let senders = join_all((0..SENDERS).map(|sender| keep_sending(&hosts, sender, rng.fork(), &log, &stop)));
     let operators = join_all((0..OPERATORS).map(|_| operator.keep_ordering(rng.fork(), &stop)));
@@ -59,11 +60,12 @@ pub async fn run(lab: &Lab, plan: &Plan, sabotage: Option<&Sabotage>) -> (Record
         lab.mend_the_network();
         stop.cancel();
     };
-    let (postings, repairs, ..) = tokio::join!(posters, repairers, senders, operators, faults);
+    let (postings, repairs, started, ..) = tokio::join!(posters, repairers, starter, senders, operators, faults);
     let mut sendings = log.into_inner();
     sendings.extend(try_every_process(lab).await);
 
     let store = lab.db.open().await;
+    let journeys = sagas::read(&store, started.unwrap_or_default()).await;
     let mail = posters::read(&store, postings.into_iter().flatten().collect()).await;
     let mut standing = drained(&store).await;
     // Only once the farm has drained by itself are the suspended resumed, so that the timers they held must fire too.
@@ -89,7 +91,7 @@ pub async fn run(lab: &Lab, plan: &Plan, sabotage: Option<&Sabotage>) -> (Record
     let journals = audit::journals(&lab.db, &store, &repairs.into_iter().flatten().collect()).await;
     store.admin.close().await;
     let (orders, deletions) = operator.into_requests();
-    (Record { sendings, orders, deletions, instances, standing, mail, journals }, logs)
+    (Record { sendings, orders, deletions, instances, standing, mail, journals, journeys }, logs)
 }
 
 /// Each daemon must be ready again and each host must take a message, and not just one of the three.

@@ -43,7 +43,8 @@ impl Sabotage {
         let lab = Lab::new(Store::Postgres).await;
         for seed in 0..RUNS {
             let waves = (0..SERVERS).map(|server| vec![(Duration::from_millis(100), fault(server))]).collect();
-            let plan = Plan { waves, uses_api: [false; SERVERS], ..Plan::of(seed) };
+            let plan =
+                Plan { waves, uses_api: [false; SERVERS], has_sagas: promise == Promise::Procedures, ..Plan::of(seed) };
             let (record, _) = run(&lab, &plan, Some(&self)).await;
             if let Some(violation) = check(&record).iter().find(|violation| violation.promise == promise) {
                 return println!("seed {seed}: {violation:?}");
@@ -110,4 +111,14 @@ async fn if_a_save_can_skip_the_journal_the_checker_finds_a_commit_without_an_en
 async fn if_a_tick_can_be_lost_the_checker_finds_the_gap() {
     let sabotage = Sabotage::of_posts("IF NEW.key = 'clock' AND NEW.id % 2 = 0 THEN RETURN NULL; END IF");
     sabotage.breaks(Promise::Ticks, |server| Fault::Kill(Node::Daemon(server), LEASE)).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn if_a_result_can_change_the_checker_finds_a_procedure_that_has_posted_another() {
+    let sabotage = Sabotage::of_function(
+        "save",
+        r"substr\(_part\[n\], 2, length\(_part\[n\]\) - 2\)",
+        r#"replace(\&, ''draw#2":{"value":1'', ''draw#2":{"value":2'')"#,
+    );
+    sabotage.breaks(Promise::Procedures, Fault::Cut).await;
 }

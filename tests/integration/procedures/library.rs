@@ -163,7 +163,7 @@ impl Procedure for Careless {
 async fn each_mistake_faults_its_own_instance_with_its_cause() {
     let test = TestHost::new(Builder::procedure::<Careless>).await.unwrap();
     for (mistake, code) in [
-        ("sleeps", "outside-step"),
+        ("sleeps", "bad-await"),
         ("panics", "panic"),
         ("grows", "too-large"),
         ("refuses", "no"),

@@ -3,6 +3,7 @@
 mod cluster;
 mod database;
 mod family;
+mod languages;
 mod ledger;
 mod ledger_host;
 mod mock_host;
@@ -18,6 +19,7 @@ pub use nix::sys::signal::Signal;
 pub use self::cluster::*;
 pub use self::database::*;
 pub use self::family::*;
+pub use self::languages::*;
 pub use self::ledger::*;
 pub use self::ledger_host::*;
 pub use self::mock_host::*;

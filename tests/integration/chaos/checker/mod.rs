@@ -4,6 +4,7 @@ mod commands;
 mod journals;
 mod messages;
 mod posts;
+mod procedures;
 mod steps;
 mod tests;
 
@@ -24,6 +25,7 @@ pub enum Promise {
     Children,
     Ticks,
     Journals,
+    Procedures,
 }
 
 #[derive(Debug)]
@@ -44,6 +46,7 @@ pub fn check(record: &Record) -> Vec<Violation> {
         (Promise::Children, posts::heard(&record.mail)),
         (Promise::Ticks, posts::ticks(&record.mail)),
         (Promise::Journals, journals::check(&record.journals)),
+        (Promise::Procedures, procedures::check(&record.journeys)),
     ];
     let violations = |(promise, findings): (Promise, Vec<String>)| {
         findings.into_iter().map(move |finding| Violation { promise, finding })

@@ -1,4 +1,4 @@
-//! A host that runs diaries with the Rust library, and pulls the work of families.
+//! A host that runs diaries with the Rust library, and pulls the work of families and sagas.
 
 use axum::extract::{Path, Query, State};
 use axum::routing::post;
@@ -9,6 +9,7 @@ use wfms::{Context, Host, SendError, Settings, Step, Workflow};
 use super::{Options, serve};
 use crate::chaos::diary::{Diary, Event, Message, PATH, SITE, WORKFLOW};
 use crate::chaos::repairers::Account;
+use crate::chaos::sagas;
 use crate::support::Family;
 
 impl Workflow for Diary {
@@ -48,13 +49,12 @@ async fn step(diary: &mut Diary, cx: &mut Context, event: Event) -> Step<usize> 
 
 pub async fn run(settings: Settings, port: u16) {
     let pulling = Family::host(&settings).workflow::<Account>().pull().start().await.unwrap();
+    let sagas = sagas::host(&settings).start().await.unwrap();
     let host = Host::builder(settings, SITE, PATH).workflow::<Diary>().start().await.unwrap();
     let routes = Router::new().route("/post/{key}", post(deliver)).with_state(host.clone());
-    serve(
-        port,
-        routes.merge(host.control_router()),
-        async move { _ = tokio::join!(host.shutdown(), pulling.shutdown()) },
-    )
+    serve(port, routes.merge(host.control_router()), async move {
+        _ = tokio::join!(host.shutdown(), pulling.shutdown(), sagas.shutdown())
+    })
     .await;
 }
 

@@ -1,4 +1,4 @@
-//! The example hosts, end to end, and beside a Rust host.
+//! A host that was written against the API of release 0.1, with no library: end to end, and beside a Rust host.
 
 use futures_util::future::join_all;
 use reqwest::Method;
@@ -9,17 +9,10 @@ use wfms::{
     settings::{OnLocked, Overrides, Settings},
 };
 
-use super::client::{Api, Client, ROOT, Reply, new_lock, prepare, text};
+use super::client::{Api, Client, ROOT, Reply, new_lock, text};
 use crate::support::{Database, Process, Signal, Wfms, eventually, free_port, on_both_stores};
 
-on_both_stores!(
-    the_python_host_lives_through_everything,
-    the_typescript_host_lives_through_everything,
-    a_python_host_and_a_rust_host_take_turns,
-);
-
-const PYTHON: [&str; 2] = ["python3", "examples/python/host.py"];
-const TYPESCRIPT: [&str; 2] = ["node", "examples/typescript/dist/host.js"];
+on_both_stores!(the_python_host_lives_through_everything, a_python_host_and_a_rust_host_take_turns,);
 
 /// A daemon, and the port of the example host that it calls.
 struct Shop {
@@ -36,10 +29,14 @@ impl Shop {
         Self { api: Api::start_with(db, wfms).await, port, customer: Client::new(&url, "") }
     }
 
-    async fn run(&self, [program, script]: [&str; 2], remind_after: &str) -> Process {
+    async fn run(&self, remind_after: &str) -> Process {
         // Not in the daemon's home, where a version manager would not find the interpreter.
-        let mut command = std::process::Command::new(program);
-        command.arg(script).current_dir(ROOT).env("PORT", self.port.to_string()).env("REMIND_AFTER", remind_after);
+        let mut command = std::process::Command::new("python3");
+        command
+            .arg("tests/integration/api/plain_host/host.py")
+            .current_dir(ROOT)
+            .env("PORT", self.port.to_string())
+            .env("REMIND_AFTER", remind_after);
         let host = Process::spawn(command.env("WFMS_URL", &self.api.host.url).env("WFMS_TOKEN", &self.api.host.token));
         host.wait_for_output("listening").await;
         host
@@ -67,18 +64,9 @@ impl Shop {
 }
 
 async fn the_python_host_lives_through_everything(db: Database) {
-    lives_through_everything(&db, PYTHON, "/state/stage", "/state/reminders").await;
-}
-
-async fn the_typescript_host_lives_through_everything(db: Database) {
-    prepare("build_typescript_example").await;
-    lives_through_everything(&db, TYPESCRIPT, "/state/value", "/state/context/reminders").await;
-}
-
-/// `stage` and `reminders` say where the example keeps those in an instance.
-async fn lives_through_everything(db: &Database, example: [&str; 2], stage: &str, reminders: &str) {
-    let shop = Shop::open(db).await;
-    let (api, host) = (&shop.api, shop.run(example, "200ms").await);
+    let (stage, reminders) = ("/state/stage", "/state/reminders");
+    let shop = Shop::open(&db).await;
+    let (api, host) = (&shop.api, shop.run("200ms").await);
 
     shop.send(1, "pay", "early").await.problem(404, "not-found");
     let first = shop.send(1, "add", "a").await.expect(200);
@@ -105,7 +93,7 @@ async fn lives_through_everything(db: &Database, example: [&str; 2], stage: &str
     host.wait_exit().await;
     assert!(unanswered.await.unwrap().is_err());
 
-    let host = shop.run(example, "200ms").await;
+    let host = shop.run("200ms").await;
     assert_eq!(shop.send(1, "add", "d").await.expect(200)["items"], 2);
     assert_eq!(api.viewer.get("/v1/status").await.expect(200)["takeovers"], 1);
     api.wait_until(&id, reminders, json!(2)).await;
@@ -141,7 +129,7 @@ impl Workflow for Order {
 async fn a_python_host_and_a_rust_host_take_turns(db: Database) {
     const EACH: u64 = 20;
     let shop = Shop::open(&db).await;
-    let _python = shop.run(PYTHON, "1h").await;
+    let _python = shop.run("1h").await;
     let mut settings =
         Settings::load_with(Overrides { config: Some(shop.api.wfms.settings_file()), store: None }).unwrap();
     settings.host.on_locked = OnLocked::AggressiveRetry;
