@@ -3,7 +3,9 @@
 import { once } from "node:events";
 import { Host } from "wfms";
 
-const host = new Host();
+const host = new Host({ lease: process.argv[2] });
+
+host.machine("killer", { initial: () => ({}), onMessage: () => process.kill(process.pid, "SIGKILL") });
 
 host.procedure("draining", async (cx) => {
   await cx.step("first", async () => {

@@ -7,9 +7,9 @@ import type { WfmsError } from "wfms";
 import type { TestKit } from "wfms/testing";
 import { cleanEnv, defer, kitFor, latch, launch, never, quietHost, until } from "./support.js";
 
-async function hostProcess(t: TestContext, { url, hostToken }: TestKit) {
+function hostProcess(t: TestContext, { url, hostToken }: TestKit, lease = "10s") {
   const program = fileURLToPath(new URL("host-process.js", import.meta.url));
-  return launch(t, process.execPath, [program], cleanEnv({ WFMS_URL: url, WFMS_TOKEN: hostToken }));
+  return launch(t, process.execPath, [program, lease], cleanEnv({ WFMS_URL: url, WFMS_TOKEN: hostToken }));
 }
 
 const PLACE = { site: "default", path: "/" };
@@ -70,30 +70,35 @@ test("a suspend stops a procedure between two steps", async (t) => {
   assert.equal(await it.result({ wait: "60s" }), null);
 });
 
-test("an instance that was running in two crashes runs with nothing beside it", async (t) => {
-  const host = quietHost();
+test("an instance that has killed two hosts runs with nothing beside it", async (t) => {
+  const kit = await kitFor(t);
+  await kit.client.start("killer", "suspect", "suspect", PLACE);
+  for (const _ of ["once", "twice"]) assert.equal(await hostProcess(t, kit, "500ms").exited, null);
+
+  const host = quietHost({ url: kit.url, token: kit.hostToken });
   const events: string[] = [];
   const { opened, open } = latch();
-  host.machine("m", {
+  host.machine("killer", {
     initial: () => ({}),
     async onMessage(_, name: string) {
       events.push(name);
-      if (name === "suspect") await (events.length < 3 ? never() : opened);
+      await opened;
       events.push(`${name} ends`);
     },
   });
-  const kit = await kitFor(t, host);
-  await kit.client.start("m", "suspect", "suspect");
-  for (const count of [1, 2]) {
-    await until(() => events.length === count);
-    await kit.crash({ settle: false });
-  }
-  await until(() => events.length === 3);
-  await kit.client.start("m", "other", "other");
-  await until(async () => (await kit.count()) === 2);
+  await host.start();
+  defer(t, () => host.stop());
+  defer(t, open);
+  await until(() => events.length);
+  await kit.client.start("killer", "other", "other");
+  const witness = await kit.client.start("killer", "witness", "witness");
+  await until(async () => (await kit.count()) === 3);
+  // A command is applied by a pull, which would have brought the other's message too.
+  await witness.terminate();
+  await until(async () => (await witness.status()) === "terminated");
   open();
-  await kit.settle();
-  assert.deepEqual(events.slice(2), ["suspect", "suspect ends", "other", "other ends"]);
+  await until(() => events.length >= 4);
+  assert.deepEqual(events, ["suspect", "suspect ends", "other", "other ends"]);
 });
 
 test("a host that the store has forgotten registers again", async (t) => {
@@ -124,13 +129,13 @@ test("the shutdown timeout aborts a step, which then runs again", async (t) => {
 
 test("on SIGTERM the running step ends, no other starts, and the next host goes on", async (t) => {
   const kit = await kitFor(t);
-  const first = await hostProcess(t, kit);
+  const first = hostProcess(t, kit);
   const it = await kit.client.start("draining", "it", 1, PLACE);
   await until(() => first.output.text.includes("first"));
   assert.equal(await first.end("SIGTERM"), 0);
   assert.equal(first.output.text, "first\ndrained\n");
   assert.equal((await it.get()).lock ?? null, null);
-  const second = await hostProcess(t, kit);
+  const second = hostProcess(t, kit);
   assert.equal(await it.result({ wait: "60s" }), "done");
   assert.equal(await second.end("SIGINT"), 0);
   assert.equal(second.output.text, "second\ndrained\n");
@@ -138,7 +143,7 @@ test("on SIGTERM the running step ends, no other starts, and the next host goes 
 
 test("a step's error that nobody awaits yet spares the process, but the application's own does not", async (t) => {
   const kit = await kitFor(t);
-  const host = await hostProcess(t, kit);
+  const host = hostProcess(t, kit);
   assert.equal(await (await kit.client.start("floating", "it", 1, PLACE)).result({ wait: "60s" }), "caught");
   await kit.client.start("careless", "it", 1);
   assert.equal(await host.exited, 1);

@@ -71,7 +71,8 @@ test("an unreadable message or state is named by its place, and not quoted", asy
   await kit.discardDeadLetter(letter.id);
   assert.deepEqual(await kit.deadLetters(), []);
   await it.patch({ merge: { card: 4222 } });
-  await assert.rejects(it.call({ card: "b" }), { code: "bad-state", message: /^\D*at card$/ });
+  await assert.rejects(it.call({ card: "b" }), { code: "bad-state" });
+  assert.match((await it.get()).fault?.message ?? "", /^\D*at card$/);
   assert.match(host.log.join(), /got 4222/);
 });
 

@@ -64,7 +64,7 @@ test("a fault has the stack of the step that failed, in the journal and the log"
   host.procedure("pay", (cx) => cx.step("charge", chargeTheCard));
   const it = await (await kitFor(t, host)).start("pay", "it", null);
   const { fault } = await it.get();
-  assert.deepEqual([fault?.code, fault?.message], ["error", "no card"]);
+  assert.deepEqual([fault?.code, fault?.message], ["error", 'step "charge": no card']);
   assert.match((await it.steps()).find((entry) => entry.status === "faulted")?.stack ?? "", /chargeTheCard/);
   assert.match(host.log.join("\n"), /is faulted.*chargeTheCard/s);
 });

@@ -3,12 +3,9 @@
 import type { IncomingMessage, RequestListener } from "node:http";
 import { json } from "node:stream/consumers";
 import type { Client } from "wfms";
+import { z } from "zod";
 
-interface PaymentEvent {
-  id: string;
-  loan: string;
-  amount: number;
-}
+const PaymentEvent = z.object({ id: z.string().min(1), loan: z.string().min(1), amount: z.number().positive() });
 
 export function webhook(client: Client): RequestListener {
   return async (request, response) => {
@@ -25,9 +22,7 @@ export function webhook(client: Client): RequestListener {
   };
 }
 
-async function readEvent(request: IncomingMessage): Promise<PaymentEvent | undefined> {
+async function readEvent(request: IncomingMessage) {
   if (request.method !== "POST" || !(Number(request.headers["content-length"]) <= 65_536)) return undefined;
-  const { id, loan, amount } = ((await json(request).catch(() => null)) ?? {}) as Record<string, unknown>;
-  const isValid = typeof id === "string" && typeof loan === "string" && typeof amount === "number" && amount > 0;
-  return isValid ? { id, loan, amount } : undefined;
+  return PaymentEvent.safeParse(await json(request).catch(() => null)).data;
 }

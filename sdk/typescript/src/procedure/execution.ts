@@ -30,8 +30,9 @@ export class Execution {
   /** The steps that have named an undo. */
   readonly undoable = new Map<string, Work>();
   ending?: Ending;
+  /** Whether `cx` was used out of turn. If a step did that, it waits for ever. */
+  isAstray = false;
   #isOver = false;
-  #hasComplained = false;
   /** Whether the function is running on what it was handed. If it moves at any other time, something foreign woke it. */
   #isItsTurn = false;
   #handed = 0;
@@ -116,10 +117,11 @@ export class Execution {
   #mayMove(): boolean {
     if (this.#isItsTurn) return true;
     const message = `the procedure was woken by something that is not from cx, or uses cx within a step: ${FOREIGN}`;
+    const isNews = !this.isAstray;
+    this.isAstray = true;
     if (!this.#isOver) this.misuse(message);
     // The lock is gone, so only the log can say it. The instance faults once this is all that it waits for.
-    else if (!this.#hasComplained && !this.ending) this.lock.error(message);
-    this.#hasComplained = true;
+    else if (isNews && !this.ending && !this.lock.lost) this.lock.error(message);
     return false;
   }
 

@@ -98,7 +98,10 @@ export class Run<Input> {
     };
     if (lock.renewal) await lock.renewal;
     this.#startSteps();
-    while (!lock.lost && !this.#hasToReport()) await this.#nap();
+    for (; !lock.lost; await this.#nap()) {
+      if (execution.isAstray) this.#steps.abortAll(new Fault("bad-await", "the procedure has faulted"));
+      if (this.#hasToReport()) break;
+    }
     // Steps that end together are reported together.
     if (this.#steps.running.size) await drained();
     if (lock.lost) throw lock.lost;
