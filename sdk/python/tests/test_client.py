@@ -3,10 +3,12 @@ import json
 import socket
 import subprocess
 import sys
+import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import pytest
+from aiohttp import test_utils, web
 from support import PATIENCE
 
 import wfms
@@ -124,3 +126,27 @@ def test_the_development_token_goes_only_to_the_development_daemon(kit, tmp_path
             pytest.raises(wfms.ApiError, match="unavailable"),
         ):
             client.count()
+
+
+def test_after_a_lost_answer_a_post_is_sent_again_unchanged_and_a_command_is_not():
+    bodies = []
+
+    async def hang_up_once(request):
+        bodies.append(await request.read())
+        if len(bodies) != 2:
+            request.transport.abort()
+        return web.json_response({"posted": [7]})
+
+    async def scenario():
+        async with (
+            test_utils.RawTestServer(hang_up_once) as server,
+            wfms.Client(url=str(server.make_url("/")), token="t") as client,
+        ):
+            assert await client.post("counter", "k", 1) == 7
+            with pytest.raises(wfms.ApiError, match="may or may not"):
+                await client.cancel(str(uuid.uuid4()))
+
+    asyncio.run(scenario())
+    first, second, _ = bodies
+    assert first == second
+    assert json.loads(first)["id"]

@@ -91,8 +91,8 @@ def test_a_host_that_the_store_has_forgotten_registers_again(host):
         assert kit.result("p", "k") == "done"
 
 
-def test_an_instance_that_was_running_in_two_crashes_runs_alone(host):
-    events, release = [], threading.Event()
+def test_an_instance_whose_host_has_died_twice_runs_alone(daemon):
+    host, events, release = daemon.host(lease="1s"), [], threading.Event()
 
     async def work(name):
         events.append(name)
@@ -104,17 +104,22 @@ def test_an_instance_that_was_running_in_two_crashes_runs_alone(host):
     async def procedure(cx, name):
         await cx.step("work", work, name)
 
-    with TestKit(host) as kit:
-        kit.start("p", "suspect", "suspect", settle=False)
-        for runs in (1, 2):
-            until(lambda runs=runs: len(events) == runs)
-            kit.crash(settle=False)
-        until(lambda: len(events) == 3)
-        kit.start("p", "other", "other", settle=False)
-        until(lambda: kit.client.count() == 2)
+    async def die_in_the_step(runs):
+        await host.start()
+        await asyncio.to_thread(until, lambda: len(events) >= runs)
+        await host._runtime.abort()
+        host._runtime = None
+
+    daemon.client.start("p", "suspect", "suspect", site="default", path="/")
+    for runs in (1, 2):
+        asyncio.run(die_in_the_step(runs))
+    with running(host):
+        until(lambda: len(events) >= 3)
+        daemon.client.start("p", "other", "other")
+        until(lambda: daemon.client.count() == 2)
         release.set()
-        kit.advance("1m")
-    assert events[2:] == ["suspect", "suspect ended", "other", "other ended"]
+        daemon.client.result("p", "other", timeout="1m")
+    assert events[-4:] == ["suspect", "suspect ended", "other", "other ended"]
 
 
 def test_work_goes_on_through_a_daemons_restart_and_past_one_that_is_down(daemon):

@@ -1,3 +1,5 @@
+import asyncio
+import threading
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
@@ -5,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 import pytest
 from pydantic import BaseModel, Field
+from support import PATIENCE, until
 
 import wfms
 from wfms.testing import TestKit
@@ -171,6 +174,25 @@ def test_numbers_keep_their_digits(host):
         kit.post("box", "k", "save it again")
         numbers = [Decimal("0.12345678901234567890123"), 123456789012345678901234567890, 0.1]
         assert kit.call("box", "k", "read") == kit.state("box", "k")["content"] == numbers
+
+
+def test_a_cancel_gets_through_to_a_full_host():
+    host, began = wfms.Host(max_steps=1), threading.Event()
+    host.workflow("order")(Order)
+
+    @host.workflow("hog")
+    @dataclass
+    class Hog:
+        async def on_message(self, cx, message):
+            began.set()
+            await asyncio.Event().wait()
+
+    with TestKit(host) as kit:
+        kit.start(*ORDER, Add(price=1))
+        kit.start("hog", "k", settle=False)
+        assert began.wait(PATIENCE)
+        kit.cancel(*ORDER, reason="fraud", settle=False)
+        until(lambda: kit.status(*ORDER) == "canceled")
 
 
 def test_a_deploy_upgrades_the_state_through_each_version():

@@ -153,6 +153,10 @@ async def gives_a_number(cx):
     await cx.sleep("pause", 5)
 
 
+async def gives_a_bad_name(cx):
+    await cx.step("\ud800", echo, 1)
+
+
 async def exits(cx):
     sys.exit(3)
 
@@ -176,6 +180,7 @@ MISTAKES = {
     calls_the_step: ("error", "not their results"),
     gives_a_list: ("error", "cx.all(*branches)"),
     gives_a_number: ("error", "5 is not a duration"),
+    gives_a_bad_name: ("error", "surrogates"),
     exits: ("error", "SystemExit"),
     returns_nan: ("bad-result", "nan"),
     records_an_object: ("bad-result", "step:a"),

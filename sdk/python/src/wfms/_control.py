@@ -77,7 +77,7 @@ async def _prompt(runtime: Runtime, instance: str, action: str) -> ApiError | No
     request = _json.given(
         owner=runtime.lease.owner, instance=instance, site=service.site, procedures=service.procedures or None
     ) | ({"for": "run", "inbox": True} if action == "run" else {"for": "control"})
-    runtime.locks.add(lock)
+    runtime.locks[lock] = False
     task = None
     try:
         grant = await runtime.connection.request("PUT", f"/v1/locks/{lock}", _json.record(request), patience=10)
@@ -88,7 +88,7 @@ async def _prompt(runtime: Runtime, instance: str, action: str) -> ApiError | No
         task = runtime.accept(lock, grant)
     finally:
         if task is None:
-            runtime.locks.discard(lock)
+            del runtime.locks[lock]
     if grant["do"] == "procedure":
         return None
     # The work goes on if the daemon hangs up, and `locked` costs its command no attempt.

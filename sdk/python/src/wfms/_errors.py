@@ -2,6 +2,8 @@
 
 import logging
 import traceback
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 from ._time import Duration, span
@@ -14,6 +16,9 @@ _STACK_CHARACTERS = 4000
 
 class Error(Exception):
     """An error with a `code`, by which operators filter and procedures tell one failure from another."""
+
+    # For a subclass that does not call `__init__`.
+    code, message = "error", ""
 
     def __init__(self, code: str, message: str = "") -> None:
         super().__init__(code, message)
@@ -34,6 +39,8 @@ class Fault(Error):
 
 class Retry(Error):
     """Has the step tried again: by default for ever, after 1 s, doubling up to 60 s."""
+
+    policy: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
         self, code: str, message: str = "", *, after: Duration | None = None, max_attempts: int | None = None

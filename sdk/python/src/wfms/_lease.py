@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from . import _json
 from ._address import Address
@@ -20,7 +20,7 @@ class Lease:
         self,
         address: Address,
         registration: _json.Object,
-        locks: Collection[str],
+        locks: dict[str, bool],
         tell: Callable[[list[str], list[str]], None],
     ) -> None:
         self.owner = ""
@@ -61,7 +61,7 @@ class Lease:
     async def _keep(self) -> None:
         connection, failing = Connection(self._address), False
         try:
-            while True:
+            while not self._host_loop.is_closed():
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(min(self._seconds / 3, 0.25 if failing else math.inf)):
                         await self._renew_now.wait()
@@ -77,7 +77,8 @@ class Lease:
             await connection.close()
 
     async def _renew(self, connection: Connection) -> None:
-        sent_at, body = time.monotonic(), _json.record({"locks": list(self._locks)})
+        sent_at, granted = time.monotonic(), self._locks.copy()
+        body = _json.record({"locks": list(granted)})
         try:
             path, timeout = f"/v1/owners/{self.owner}", max(self._seconds / 3, 1)
             answer = await connection.request("PUT", path, body, patience=0, timeout=timeout)
@@ -85,9 +86,11 @@ class Lease:
             if error.code != "not-found":
                 raise
             log.warning("the store has forgotten this host, which registers again")
-            self._host_loop.call_soon_threadsafe(self._tell, list(self._locks), [])
+            self._host_loop.call_soon_threadsafe(self._tell, list(self._locks.copy()), [])
             await self._register(connection, patience=0)
         else:
-            if answer["lost"] or answer["wanted"]:
-                self._host_loop.call_soon_threadsafe(self._tell, answer["lost"], answer["wanted"])
+            # A lock that was only being asked for is called lost too, and may have been granted since.
+            lost = [lock for lock in answer["lost"] if granted.get(lock)]
+            if lost or answer["wanted"]:
+                self._host_loop.call_soon_threadsafe(self._tell, lost, answer["wanted"])
             self._valid_until = sent_at + self._seconds

@@ -1,5 +1,6 @@
 """Runs one step of a state machine: reads the state, calls a handler, and saves how it ended."""
 
+import contextlib
 from typing import Any
 
 from . import _json, _types
@@ -30,7 +31,8 @@ class Machine:
 
     async def run(self, held: Held, steps: Steps) -> _json.Object | None:
         span, failure = StepSpan(held.workflow, held.id, held.grant["do"], held.traceparent), None
-        async with steps:
+        # A cancel gets through to a host that is full.
+        async with contextlib.nullcontext() if held.grant["do"] == "cancel" else steps:
             try:
                 with span:
                     fields, written = await self._step(held, steps, span.traceparent or held.traceparent)
@@ -88,6 +90,6 @@ def _ending(held: Held, error: BaseException, failure: _json.Object) -> _json.Ob
         return {"reject": failure}
     if isinstance(error, Retry) or (isinstance(error, ApiError) and error.code == "unavailable"):
         log.warning("the %s step of %s asks for a retry: %s", step, held, error)
-        return {"retry": failure | (error.policy if isinstance(error, Retry) else {})}
+        return {"retry": {**failure, **(error.policy if isinstance(error, Retry) else {})}}
     log.error("the %s step of %s has faulted", step, held, exc_info=error)
     return {"fault": failure}

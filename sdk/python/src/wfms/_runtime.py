@@ -43,8 +43,8 @@ class Runtime:
     def __init__(self, service: Service, address: Address, *, pulls: bool) -> None:
         self.service = service
         self.connection = Connection(address)
-        self.locks: set[str] = set()
-        """Every lock that is held or asked for."""
+        self.locks: dict[str, bool] = {}
+        """Every lock that is held or asked for, and whether it has been granted."""
         registration = _json.given(
             machine=socket.gethostname(),
             site=service.site,
@@ -76,7 +76,7 @@ class Runtime:
         others = list(self._work.values()) if held.alone else []
         task = asyncio.create_task(self._run(held, self._suspect, others))
         task.add_done_callback(lambda _: self._forget(lock))
-        self.locks.add(lock)
+        self.locks[lock] = True
         self._work[lock] = (held, task)
         if held.alone and not self._suspect:
             self._suspect = task
@@ -165,7 +165,7 @@ class Runtime:
 
     def _forget(self, lock: str) -> None:
         _, task = self._work.pop(lock)
-        self.locks.discard(lock)
+        del self.locks[lock]
         if task is self._suspect:
             self._suspect = None
         self._note_room()

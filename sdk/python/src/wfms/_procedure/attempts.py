@@ -90,7 +90,7 @@ def _write(step: Step, value: object) -> bytes:
 def _failure(step: Step, error: BaseException) -> _json.Object:
     fields: _json.Object = {"error": describe(error)}
     if isinstance(error, Retry):
-        fields["retry"] = step.policy | error.policy
+        fields["retry"] = {**step.policy, **error.policy}
     elif "max_attempts" in step.policy and not isinstance(error, Reject):
         fields["retry"] = step.policy
     return fields

@@ -192,4 +192,7 @@ class ProcedureContext(BaseContext):
 def _checked(name: str) -> str:
     if not isinstance(name, str) or not name:
         raise TypeError(f"a request's first argument is its name, not {name!r}")
+    # Found only in the report, this would cost the step its result. The rest of the engine's 512 is for kind and count.
+    if "\0" in name or len(name.encode()) > 480:
+        raise ValueError(f"a request's name may have 480 bytes and no NUL, unlike {name[:50]!r}")
     return name
