@@ -4,7 +4,8 @@
 //! A [`Workflow`] is a type whose value is one instance's state and whose methods are its steps. A [`Host`] runs them
 //! inside your application and saves the state after each step, in PostgreSQL or SQLite. Nothing is replayed, so steps
 //! are ordinary async code. The `wfms` daemon wakes instances for their timers and after a crash, and delivers
-//! operators' commands, through the routes of [`Host::control_router`].
+//! operators' commands, through the routes of [`Host::control_router`]. A process that reads from top to bottom can be a
+//! [`Procedure`] instead.
 //!
 //! ```
 //! use std::time::Duration;
@@ -117,3 +118,8 @@ struct MessageGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+/// Runs the example of the guide to procedures as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/procedures.md")]
+struct ProcedureGuide;

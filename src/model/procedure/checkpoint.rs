@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use chrono::SubsecRound;
+
 use super::{
     Appended, Checkpoint, Checkpointed, ProcedureState, Standing, Thrown, recording::Recording, waits::Listed,
 };
@@ -46,8 +48,13 @@ impl Held {
         let waited = state.waiting.len();
         state.trace =
             state.trace.or(found.post.as_ref().filter(|_| self.created).and_then(|(post, _)| post.traceparent));
-        let mut it =
-            Recording { state, now: self.clock.latest(), new: Default::default(), is_prompted: false, event: None };
+        let mut it = Recording {
+            state,
+            now: self.clock.latest().trunc_subsecs(6),
+            new: Default::default(),
+            is_prompted: false,
+            event: None,
+        };
 
         let input = found.post.as_ref().filter(|_| self.created);
         input.iter().try_for_each(|(_, input)| it.input(input))?;
