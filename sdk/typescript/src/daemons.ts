@@ -1,65 +1,27 @@
 // Calls the HTTP API, moving on to the next daemon when one fails.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Dispatcher, Pool } from "undici";
 import type { Connection } from "./connection.js";
+import { type Answer, Daemon, type Exchange, Unanswered } from "./daemon.js";
 import { ApiError } from "./errors.js";
 import { parse } from "./json.js";
 
-export interface Call {
-  method: Dispatcher.HttpMethod;
-  path: string;
-  body?: string;
+export interface Call extends Exchange {
   /** Milliseconds for which a failure is followed by another try. */
   patience: number;
   /** A repeat might have a second effect, so only a request that was never sent is tried again. */
   once?: boolean;
-  /** Milliseconds for one try. */
-  timeout?: number;
-  signal?: AbortSignal;
-}
-
-interface Answer {
-  status: number;
-  text: string;
-}
-
-interface Daemon {
-  url: URL;
-  prefix: string;
-  pool: Pool;
-}
-
-/** Longer than the store may take to answer the daemon. */
-export const CALL_TIMEOUT = 30_000;
-
-/** The request got no answer. */
-class Unanswered extends ApiError {
-  constructor(
-    url: URL,
-    readonly sent: boolean,
-    cause: Error,
-  ) {
-    const why = cause.message || (cause as NodeJS.ErrnoException).code;
-    super(503, "unavailable", `the daemon at ${url.origin} does not answer: ${why}`, { cause });
-  }
 }
 
 export class Daemons {
   readonly #daemons: Daemon[];
-  readonly #headers: string[];
   readonly #onOutage?: (error: ApiError) => void;
   #current = 0;
   #failing = false;
 
   /** `onOutage` hears of the first failure after a success. */
   constructor({ urls, token }: Connection, onOutage?: (error: ApiError) => void) {
-    this.#daemons = urls.map((url) => ({
-      url,
-      prefix: url.pathname.replace(/\/$/, ""),
-      pool: new Pool(url.origin, { connectTimeout: 3000 }),
-    }));
-    this.#headers = ["authorization", `Bearer ${token}`, "content-type", "application/json"];
+    this.#daemons = urls.map((url) => new Daemon(url, token));
     this.#onOutage = onOutage;
   }
 
@@ -69,7 +31,7 @@ export class Daemons {
     for (let tries = 1; ; tries++) {
       const index = this.#current;
       try {
-        const answer = read(await this.#send(this.#daemons[index] as Daemon, call));
+        const answer = read(await (this.#daemons[index] as Daemon).send(call));
         this.#failing = false;
         return answer as T;
       } catch (error) {
@@ -91,44 +53,7 @@ export class Daemons {
 
   /** Drops every connection. Calls that are under way need a signal of their own to stop trying. */
   async close(): Promise<void> {
-    await Promise.all(this.#daemons.map(({ pool }) => pool.destroy()));
-  }
-
-  // `dispatch` makes no stream for the body, which would be most of the cost of a small call.
-  #send({ url, prefix, pool }: Daemon, { method, path, body, signal, timeout = CALL_TIMEOUT }: Call): Promise<Answer> {
-    return new Promise((resolve, reject) => {
-      signal?.throwIfAborted();
-      const chunks: Buffer[] = [];
-      let status = 0;
-      let abortRequest: (() => void) | undefined;
-      const onAbort = () => {
-        reject(signal?.reason);
-        abortRequest?.();
-      };
-      signal?.addEventListener("abort", onAbort);
-      pool.dispatch(
-        { method, path: prefix + path, body, headers: this.#headers, headersTimeout: timeout, bodyTimeout: timeout },
-        {
-          onConnect(abort) {
-            abortRequest = abort;
-            if (signal?.aborted) abort();
-          },
-          onHeaders(code) {
-            status = code;
-            return true;
-          },
-          onData: (chunk) => chunks.push(chunk) > 0,
-          onComplete() {
-            signal?.removeEventListener("abort", onAbort);
-            resolve({ status, text: (chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks)).toString() });
-          },
-          onError(error) {
-            signal?.removeEventListener("abort", onAbort);
-            reject(new Unanswered(url, abortRequest !== undefined, error));
-          },
-        },
-      );
-    });
+    await Promise.all(this.#daemons.map((daemon) => daemon.close()));
   }
 }
 

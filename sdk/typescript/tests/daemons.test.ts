@@ -2,9 +2,11 @@
 
 import assert from "node:assert/strict";
 import { createServer, request } from "node:http";
+import { createServer as createTcpServer } from "node:net";
 import { test } from "node:test";
+import { fileURLToPath } from "node:url";
 import { Client, type Host, Reject } from "wfms";
-import { defer, farm, kitFor, listen, quietHost, until } from "./support.js";
+import { cleanEnv, defer, farm, kitFor, launch, listen, quietHost, until } from "./support.js";
 
 function addCounter(host: Host) {
   return host.machine("counter", { initial: () => ({ count: 0 }), onMessage: (cx) => ++cx.state.count });
@@ -121,4 +123,40 @@ test("after a lost answer, posts and saves are repeated with the same bytes, and
   assert.equal(saves.length, 2 * new Set(saves).size);
   assert.equal(bodies.filter((body) => body.includes("suspend")).length, 1);
   assert.doesNotMatch(host.log.join(), /not saved/);
+});
+
+// In a process of its own, since only the first connection of a process meets undici with its parser still loading.
+for (const how of ["end", "resetAndDestroy"] as const) {
+  test(`a starting host outlasts a server that greets each connection with ${how}`, async (t) => {
+    let connections = 0;
+    const server = createTcpServer((socket) => {
+      connections++;
+      socket.on("error", () => {}).resume();
+      socket[how]();
+    });
+    const env = cleanEnv({ WFMS_URL: await listen(t, server), WFMS_TOKEN: "unused" });
+    const host = launch(t, process.execPath, [fileURLToPath(new URL("host-process.js", import.meta.url))], env);
+    await Promise.race([host.exited, until(() => connections >= 3)]);
+    assert.equal(await host.end("SIGTERM"), 0, host.output.text);
+    assert.match(host.output.text, /does not answer.*drained/s);
+  });
+}
+
+test("a host gives up on a request that is never answered, and goes to the next daemon", async (t) => {
+  const kit = await kitFor(t);
+  const silent = createServer((incoming, response) => {
+    if (incoming.url === "/v1/owners")
+      incoming.pipe(
+        request(`${kit.url}/v1/owners`, { method: "POST", headers: incoming.headers }, (answer) =>
+          answer.pipe(response),
+        ),
+      );
+  });
+  const host = quietHost({ url: [await listen(t, silent), kit.url], token: kit.hostToken, lease: "1s" });
+  addCounter(host);
+  await host.start();
+  defer(t, () => host.stop());
+  await until(() => /does not answer: its time is up/.test(host.log.join()));
+  await host.stop();
+  assert.doesNotMatch(host.log.join(), /could not sign off/);
 });

@@ -13,7 +13,8 @@ const PACKAGE = fileURLToPath(new URL("..", import.meta.url));
 /** Packs undici too, from where it is installed, so that the test needs no registry. */
 async function install(cwd: string): Promise<void> {
   const npm = (...args: string[]) => execute("npm", [...args, "--ignore-scripts", "--offline"], { cwd });
-  await npm("pack", PACKAGE, join(PACKAGE, "node_modules", "undici"));
+  await npm("pack", PACKAGE);
+  await execute("tar", ["-czf", "undici.tgz", "-C", join(PACKAGE, "node_modules"), "undici"], { cwd });
   const tarballs = (await readdir(cwd)).map((name) => `./${name}`);
   await npm("install", "--no-audit", "--prefix", cwd, ...tarballs);
 }

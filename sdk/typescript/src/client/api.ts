@@ -1,7 +1,8 @@
 // The requests that a client and its handles make, and which of them are safe to repeat.
 
 import { randomUUID } from "node:crypto";
-import { CALL_TIMEOUT, type Call, type Daemons } from "../daemons.js";
+import { CALL_TIMEOUT } from "../daemon.js";
+import type { Call, Daemons } from "../daemons.js";
 import { stringify } from "../json.js";
 import { type Post, postBody } from "../posts.js";
 import { type Duration, milliseconds } from "../time.js";

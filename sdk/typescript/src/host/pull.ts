@@ -1,6 +1,7 @@
 // Asks the daemon for work, as long as the host has room for it.
 
-import { CALL_TIMEOUT, hasCode, pause } from "../daemons.js";
+import { CALL_TIMEOUT } from "../daemon.js";
+import { hasCode, pause } from "../daemons.js";
 import { failureOf } from "../errors.js";
 import type { Grant } from "./lock.js";
 import type { Session } from "./session.js";
