@@ -7,7 +7,7 @@ use strum::{Display, EnumString, IntoStaticStr};
 
 use super::{
     Action, BulkId, Code, CommandId, Cursor, Error, Failure, Filter, InstanceId, Repair, Result, Status, Timestamp,
-    TraceParent, error::unknown_word, limits,
+    TraceParent, VirtualPath, error::unknown_word, limits,
 };
 
 /// Something an operator does to instances.
@@ -113,6 +113,31 @@ pub struct Request {
     /// The span that asked for it.
     #[serde(skip)]
     pub traceparent: Option<TraceParent>,
+}
+
+impl Repair {
+    /// Which of the three it is, or why it is none.
+    pub fn operation(&self) -> Result<Operation> {
+        let patches = usize::from(self.merge.is_some()) + usize::from(self.jq.is_some());
+        let rewinds = [self.to.is_some(), self.before.is_some(), self.before_bulk.is_some()];
+        let moves = self.to_path.is_some() || self.to_workflow.is_some();
+        self.merge.iter().try_for_each(|patch| limits::check_message("the patch", patch))?;
+        self.jq.iter().try_for_each(|program| limits::check_text("the jq program", program, limits::PROGRAM_BYTES))?;
+        self.to_workflow.iter().try_for_each(|name| limits::check_name("the workflow name", name.trim()))?;
+        self.to_path.iter().try_for_each(VirtualPath::check)?;
+        match (patches, rewinds.into_iter().filter(|given| *given).count(), moves, self.resume) {
+            _ if self.jq.as_ref().is_some_and(|program| program.trim().is_empty()) => {
+                Err(Error::invalid("the jq program is empty"))
+            }
+            (1, 0, false, _) => Ok(Operation::Patch),
+            (0, 1, false, false) => Ok(Operation::Rewind),
+            (0, 0, true, false) => Ok(Operation::Move),
+            _ => Err(Error::invalid(
+                "a patch takes merge or jq, and may take resume; a rewind takes to, before or before_bulk; \
+                 a move takes to_path, to_workflow or both",
+            )),
+        }
+    }
 }
 
 impl Request {

@@ -5,8 +5,8 @@ use std::{borrow::Cow, time::Duration};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{
-    Action, BulkId, Failure, Held, Instance, InstanceId, Json, NewPost, Operation, PostKind, Timestamp, TraceParent,
-    Trigger, text::storable,
+    Action, Actor, BulkId, Failure, Held, Instance, InstanceId, Json, NewPost, Operation, PostKind, Posted, Timestamp,
+    TraceParent, Trigger, text::storable,
 };
 
 const NAME_BYTES: usize = 200;
@@ -248,6 +248,15 @@ impl NewEntry {
         };
         self.event.posts = posts.iter().take(LISTED_POSTS).map(sent).collect();
         self.event.more_posts = Some(posts.len().saturating_sub(LISTED_POSTS)).filter(|more| *more > 0);
+    }
+}
+
+impl Posted {
+    /// The entry in its instance's journal, if it is discarded while it is in line there.
+    pub fn discarded_by(&self, by: &Actor) -> NewEntry {
+        let (name, message_id) = (Some(format!("message {}", self.id)), self.message_id.clone());
+        let (actor, reason) = (Some(by.name.clone()), by.reason.clone());
+        NewEntry::aside(Event { name, message_id, actor, reason, ..Event::new(Cause::Discard) })
     }
 }
 

@@ -37,8 +37,9 @@ pub(crate) mod procedure;
 pub(crate) mod progress;
 pub(crate) mod property;
 pub(crate) mod raw;
-pub(crate) mod repair;
+mod repair;
 pub(crate) mod repeat;
+pub(crate) mod rewrite;
 pub(crate) mod route;
 pub(crate) mod save;
 mod schedule;
@@ -78,7 +79,8 @@ pub use self::{
     posted::{Destination, ExplainedPost, ExportedPost, PostFilter, PostKind, PostState, Posted},
     progress::RetryPolicy,
     property::Property,
-    repair::{HandledSince, Repair, Repaired},
+    repair::Repair,
+    rewrite::{HandledSince, Repaired},
     schedule::{Missed, Schedule, ScheduleInfo},
     service::{Service, VirtualPath, site_key},
     status::{Action, Status},

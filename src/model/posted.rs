@@ -3,10 +3,7 @@
 use chrono::SecondsFormat;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Actor, Cause, Cursor, Event, Failure, InstanceId, Json, NewEntry, OnParentEnd, PostId, Status, Timestamp,
-    TraceParent, VirtualPath,
-};
+use super::{Cursor, Failure, InstanceId, Json, OnParentEnd, PostId, Status, Timestamp, TraceParent, VirtualPath};
 
 /// What a posted message is for.
 #[derive(
@@ -140,13 +137,6 @@ impl Posted {
     pub fn incoming(&self) -> Incoming {
         let Self { id, kind, awaited, at, traceparent, .. } = *self;
         Incoming { id, kind, awaited, at, traceparent, message_id: self.message_id.clone() }
-    }
-
-    /// The entry in its instance's journal, if it is discarded while it is in line there.
-    pub fn discarded_by(&self, by: &Actor) -> NewEntry {
-        let (name, message_id) = (Some(format!("message {}", self.id)), self.message_id.clone());
-        let (actor, reason) = (Some(by.name.clone()), by.reason.clone());
-        NewEntry::aside(Event { name, message_id, actor, reason, ..Event::new(Cause::Discard) })
     }
 
     /// Adds the explanation.

@@ -111,7 +111,7 @@ pub(super) async fn a_repair_is_fenced(s: &Subject) -> Result<()> {
     let (id, request) = (s.order().await?, request(json!({"merge": 1})));
     let draft = async || {
         let snapshot = s.query.snapshots(&[id]).await?.remove(0).expect("it exists");
-        snapshot.repair(&request, None, repair::Edit::State(Json::of(&1)?)).map(|(rewrite, _)| rewrite)
+        snapshot.repair(&request, None, rewrite::Edit::State(Json::of(&1)?)).map(|(rewrite, _)| rewrite)
     };
     let before_the_lock = draft().await?;
     let mut held = s.take(id).await?;

@@ -3,7 +3,7 @@
 use super::{Repairs, jq::Program};
 use crate::model::{
     BulkId, Code, Error, Instance, InstanceId, Json, Operation, Post, Repair, Repaired, Request, Result, Rewrite, Save,
-    Snapshot, Target, repair::Edit,
+    Snapshot, Target, rewrite::Edit,
 };
 
 /// Drafts one request's repairs, one after another.

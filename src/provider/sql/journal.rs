@@ -12,17 +12,20 @@ use crate::model::{Instance, InstanceId, LockId, NewEntry, Page, PageRequest, Re
 const NOTE: Sql = Sql {
     postgres: "SELECT 1 FROM wfms.note(_id => :id, _lock_id => :lock_id, _event => :event, _input => :input, _fingerprint => :fingerprint,
                                        _keep => :keep, _max_state => :max_state, _inherits => :inherits, _at => :at)",
-    sqlite: APPEND.sqlite,
+    sqlite: APPEND_ON_SQLITE,
 };
 const APPEND: Sql = Sql {
-    postgres: "SELECT 1 FROM add_entries(ARRAY(SELECT generate_subscripts(:id, 1)), :id, :event, :input, :fingerprint, :keep,
+    postgres:
+        "SELECT 1 FROM add_entries(ARRAY(SELECT generate_subscripts(:id, 1)), :id, :event, :input, :fingerprint, :keep,
                                          :max_state, :inherits, :at)",
-    sqlite: "INSERT INTO new_entries
-             SELECT instances.id, value ->> 'event', CAST(substr(:input, value ->> 'input_at', value ->> 'input_bytes') AS TEXT),
-                    value ->> 'fingerprint', value ->> 'keep', value ->> 'max_state', value ->> 'inherits', coalesce(value ->> 'at', :now)
-             FROM jsonb_each(:rows) CROSS JOIN instances ON instances.id = value ->> 'id'
-             WHERE value ->> 'lock_id' IS NULL OR lock_id = value ->> 'lock_id' AND owner_id IS NOT NULL",
+    sqlite: APPEND_ON_SQLITE,
 };
+const APPEND_ON_SQLITE: &str = "
+    INSERT INTO new_entries
+    SELECT instances.id, value ->> 'event', CAST(substr(:input, value ->> 'input_at', value ->> 'input_bytes') AS TEXT),
+           value ->> 'fingerprint', value ->> 'keep', value ->> 'max_state', value ->> 'inherits', coalesce(value ->> 'at', :now)
+    FROM jsonb_each(:rows) CROSS JOIN instances ON instances.id = value ->> 'id'
+    WHERE value ->> 'lock_id' IS NULL OR lock_id = value ->> 'lock_id' AND owner_id IS NOT NULL";
 const SIZES: &str = "
     SELECT CAST(octet_length(event) + octet_length(properties) + octet_length(keys) + octet_length(timers) + octet_length(waiting_for)
                 + :with_data * (coalesce(octet_length(input), 0) + coalesce(octet_length(state) + coalesce(part_bytes, 0), 0)
