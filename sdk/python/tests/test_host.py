@@ -91,8 +91,8 @@ def test_a_host_that_the_store_has_forgotten_registers_again(host):
         assert kit.result("p", "k") == "done"
 
 
-def test_an_instance_whose_host_has_died_twice_runs_alone(daemon):
-    host, events, release = daemon.host(lease="1s"), [], threading.Event()
+def test_an_instance_whose_hosts_keep_dying_runs_alone(daemon):
+    host, events, release = daemon.host(lease="2s"), [], threading.Event()
 
     async def work(name):
         events.append(name)
@@ -104,21 +104,23 @@ def test_an_instance_whose_host_has_died_twice_runs_alone(daemon):
     async def procedure(cx, name):
         await cx.step("work", work, name)
 
-    async def die_in_the_step(runs):
-        await host.start()
-        await asyncio.to_thread(until, lambda: len(events) >= runs)
-        await host._runtime.abort()
-        host._runtime = None
+    async def scenario():
+        for runs in range(1, 10):
+            await host.start()
+            await asyncio.to_thread(until, lambda runs=runs: len(events) >= runs)
+            # A host takes on nothing beside a suspect.
+            if not host._runtime.room:
+                break
+            await host._runtime.abort()
+            host._runtime = None
+        await asyncio.to_thread(daemon.client.start, "p", "other", "other")
+        await asyncio.to_thread(until, lambda: daemon.client.count() == 2)
+        release.set()
+        await asyncio.to_thread(until, lambda: daemon.client.count(status="completed") == 2)
+        await host.stop()
 
     daemon.client.start("p", "suspect", "suspect", site="default", path="/")
-    for runs in (1, 2):
-        asyncio.run(die_in_the_step(runs))
-    with running(host):
-        until(lambda: len(events) >= 3)
-        daemon.client.start("p", "other", "other")
-        until(lambda: daemon.client.count() == 2)
-        release.set()
-        daemon.client.result("p", "other", timeout="1m")
+    asyncio.run(scenario())
     assert events[-4:] == ["suspect", "suspect ended", "other", "other ended"]
 
 
