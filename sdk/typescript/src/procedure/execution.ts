@@ -32,7 +32,6 @@ export class Execution {
   ending?: Ending;
   /** Whether `cx` was used out of turn. If a step did that, it waits for ever. */
   isAstray = false;
-  #isOver = false;
   /** Whether the function is running on what it was handed. If it moves at any other time, something foreign woke it. */
   #isItsTurn = false;
   #handed = 0;
@@ -90,7 +89,6 @@ export class Execution {
 
   /** Leaves the function where it stands. */
   drop(): void {
-    this.#isOver = true;
     this.#isItsTurn = false;
   }
 
@@ -117,11 +115,10 @@ export class Execution {
   #mayMove(): boolean {
     if (this.#isItsTurn) return true;
     const message = `the procedure was woken by something that is not from cx, or uses cx within a step: ${FOREIGN}`;
-    const isNews = !this.isAstray;
+    // The lock may be gone, or on its way back, and then only the log can say it.
+    if (!this.isAstray && !this.ending && !this.lock.lost) this.lock.error(message);
     this.isAstray = true;
-    if (!this.#isOver) this.misuse(message);
-    // The lock is gone, so only the log can say it. The instance faults once this is all that it waits for.
-    else if (isNews && !this.ending && !this.lock.lost) this.lock.error(message);
+    this.misuse(message);
     return false;
   }
 
