@@ -292,7 +292,7 @@ pub fn write(data: &mut Data, save: &Save, asked: Instant) -> Result<Option<Save
     let on_parent_end = entry.instance.on_parent_end;
     entry.instance = Instance { state, result, replies, on_parent_end, updated_at: now, ..save.instance.clone() };
     (entry.progress, entry.unstarted) = (save.progress.clone(), save.unstarted);
-    (entry.fence, entry.crashes, entry.is_unsaved) = (fence, 0, false);
+    (entry.fence, entry.crashes, entry.is_unsaved) = (fence, save.crashes, false);
     entry.saves.insert(0, save.id.0);
     entry.saves.truncate(RecentSaves::KEPT);
     save.entry.iter().for_each(|new| entry.note(new, now));

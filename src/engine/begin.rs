@@ -52,7 +52,7 @@ pub(crate) async fn begin(
     };
     match held.trigger.clone() {
         // Deciding again could give another trigger, say a timer that has fallen due since, while the host runs the first.
-        Some(trigger) if !matches!(trigger, Trigger::Message(_)) => {
+        Some(trigger) if !matches!(trigger, Trigger::Message(_)) && !(taker.is_procedure)(&held.instance.workflow) => {
             if let Trigger::Posted(post) = &trigger {
                 held.message = providers.inbox.posted(post.id).await?.and_then(|posted| posted.message);
             }
@@ -83,7 +83,7 @@ pub(crate) async fn begin_next(
         decision = if goes_on { decide(store, &mut held, purpose, taker).await } else { Decision::Nothing };
     }
     let answer = match decision {
-        Decision::Step(_) if (taker.is_procedure)(&held.instance.workflow) => {
+        Decision::Step(_) | Decision::Apply(_) if (taker.is_procedure)(&held.instance.workflow) => {
             return Box::pin(procedure::begin(store, held, purpose, taker.holder)).await;
         }
         Decision::Step(trigger) => match record(store, &mut held, &trigger, taker.holder).await? {

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     model::{
         Changes, Error, Failure, Found, Held, InstanceId, Purpose, Result, Save, StepOutcome, Trigger,
-        procedure::{Checkpoint, Checkpointed, Circumstances, ProcedureState, Standing},
+        procedure::{Checkpoint, Checkpointed, Circumstances, ProcedureState, Standing, Thrown},
     },
     provider::Providers,
 };
@@ -18,44 +18,51 @@ use crate::{
 pub(crate) async fn checkpoint(
     providers: &Providers,
     held: &mut Held,
-    mut report: Checkpoint,
+    report: Checkpoint,
     changes: Changes,
     by: Committer,
 ) -> Result<Checkpointed> {
-    let found = patiently(by, || find(providers, held, &report)).await?;
-    (held.found, held.trigger, held.message) = (None, None, None);
-    if report.status == Standing::Rejected {
-        match found.post.clone().filter(|_| held.created) {
-            Some((post, input)) => {
-                (held.trigger, held.message) = (Some(Trigger::Posted(post)), Some(input));
-                let rejection = StepOutcome::Reject(report.error.unwrap_or_default().failure());
-                commit(providers, held, Ok(rejection), by, &|_| false).await?;
-                return Ok(Checkpointed { released: true, ..Checkpointed::default() });
-            }
-            None => report.status = Standing::Faulted,
-        }
-    }
-    match write(providers, held, report, changes, found, by).await {
-        Err(refusal) if refusal.is_refusal() => {
-            let fault = Save { id: by.id.other(), ..held.prepare_fault(&Failure::from(refusal.clone())) };
+    (held.trigger, held.message) = (None, None);
+    let salvage = Checkpoint { status: Standing::Faulted, steps: report.steps.clone(), ..Checkpoint::default() };
+    let refusal = match write(providers, held, report, changes, by).await {
+        Err(refusal) if refusal.is_refusal() => refusal,
+        written => return written,
+    };
+    // Steps that have ended have had their effects, so they are recorded unless they are what is refused.
+    let (Failure { code, message }, by) = (refusal.clone().into(), Committer { id: by.id.other(), ..by });
+    let salvage = Checkpoint { error: Some(Thrown { code, message, ..Thrown::default() }), ..salvage };
+    match Box::pin(write(providers, held, salvage, Changes::default(), by)).await {
+        Err(again) if again.is_refusal() => {
+            let fault = Save { id: by.id, ..held.prepare_fault(&refusal.clone().into()) };
             save(&*providers.store, &fault, by.holder).await?;
-            Err(Error::new(refusal.code, format!("{refusal}; the instance is now faulted")))
         }
-        written => written,
+        salvaged => _ = salvaged?,
     }
+    Err(Error::new(refusal.code, format!("{refusal}; the instance is now faulted")))
 }
 
 async fn write(
     providers: &Providers,
     held: &mut Held,
-    report: Checkpoint,
+    mut report: Checkpoint,
     changes: Changes,
-    found: Found,
     by: Committer,
 ) -> Result<Checkpointed> {
     let (state, is_whole) = patiently(by, || state(providers, held, &report)).await?;
-    let first = found.post.as_ref().filter(|_| held.created).and_then(|(post, _)| post.traceparent);
-    held.step.span = held.step.span.or(state.trace).or(first);
+    let found = patiently(by, || find(providers, held, &report, &state)).await?;
+    let input = found.post.clone().filter(|_| is_whole && !state.has_input());
+    held.found = None;
+    held.step.span = held.step.span.or(state.trace).or(input.as_ref().and_then(|(post, _)| post.traceparent));
+    match (report.status, input) {
+        (Standing::Rejected, Some((post, input))) => {
+            (held.trigger, held.message) = (Some(Trigger::Posted(post)), Some(input));
+            let rejection = StepOutcome::Reject(report.error.unwrap_or_default().failure());
+            Box::pin(commit(providers, held, Ok(rejection), by, &|_| false)).await?;
+            return Ok(Checkpointed { released: true, ..Checkpointed::default() });
+        }
+        (Standing::Rejected, None) => report.status = Standing::Faulted,
+        _ => {}
+    }
     let named: Vec<_> = report.posts.iter().map(|named| named.post.clone()).collect();
     let posts = match named.is_empty() {
         true => Vec::new(),
@@ -73,7 +80,7 @@ async fn write(
 }
 
 /// The first message in the inbox and, where it matters, the command.
-async fn find(providers: &Providers, held: &Held, report: &Checkpoint) -> Result<Found> {
+async fn find(providers: &Providers, held: &Held, report: &Checkpoint, state: &ProcedureState) -> Result<Found> {
     let (store, id) = (&providers.store, held.instance.id);
     let mut found = match &held.found {
         Some(found) if found.post.is_some() => found.clone(),
@@ -82,8 +89,7 @@ async fn find(providers: &Providers, held: &Held, report: &Checkpoint) -> Result
     };
     // Such a report may be the answer to a request for the lock, whose sender has given up waiting since.
     let is_bare = report.status == Standing::Running && report.steps.is_empty() && report.posts.is_empty();
-    let is_undone = || ProcedureState::read(held.instance.state.as_ref()).is_ok_and(|it| it.canceling.is_some());
-    if is_bare || (report.status == Standing::Done && (held.appended_bytes.is_none() && !held.created || is_undone())) {
+    if is_bare || (report.status == Standing::Done && state.canceling.is_some()) {
         found.command = store.find(id, &Purpose::Control).await?.command;
     }
     Ok(found)

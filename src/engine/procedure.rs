@@ -22,20 +22,13 @@ pub(super) async fn begin(store: &dyn Store, mut held: Box<Held>, purpose: &Purp
         }
         // A run may hold its lock for hours, so a command that waits goes first.
         (_, Some(command)) if command.action != Action::Cancel => {
-            return save_twice(store, &held.prepare_command(&command)).await.map(|_| Begun::Nothing);
+            return save_twice(store, &held.command_procedure(&command)).await.map(|_| Begun::Nothing);
         }
         (_, command) => match command.map_or(Ok(OnCancel::Underway), |command| held.cancel_procedure(&command)) {
             Ok(OnCancel::Underway) if *purpose == Purpose::Run => {
-                // Otherwise nothing in the store would show that a report which cannot even be read is a procedure's.
-                if holder == Holder::Remote && held.appended_bytes.is_none() && !held.created {
-                    store.assign(held.lock, &Trigger::Run).await?;
-                }
-                let first = held.found.as_ref().and_then(|found| found.post.clone()).filter(|_| held.created);
-                let trace = ProcedureState::read(held.instance.state.as_ref()).ok().and_then(|state| state.trace);
-                held.step.span = trace.or(first.as_ref().and_then(|(post, _)| post.traceparent));
-                (held.trigger, held.message) = (Some(Trigger::Run), first.map(|(_, input)| input));
-                return Ok(Begun::Step(held, Trigger::Run));
+                return run(store, held, holder).await;
             }
+            Ok(OnCancel::Apply(save)) => return save_twice(store, &save).await.map(|_| Begun::Nothing),
             Ok(OnCancel::Begin(save)) => {
                 save_twice(store, &save).await?;
                 return if *purpose == Purpose::Run { Ok(Begun::Nothing) } else { Err(undoing(id)) };
@@ -50,6 +43,29 @@ pub(super) async fn begin(store: &dyn Store, mut held: Box<Held>, purpose: &Purp
     };
     store.release(held.lock).await?;
     answer
+}
+
+/// A procedure's input is its first message.
+async fn run(store: &dyn Store, mut held: Box<Held>, holder: Holder) -> Result<Begun> {
+    let first = held.found.as_ref().and_then(|found| found.post.clone());
+    let (trace, input) = match (ProcedureState::read(held.instance.state.as_ref()), first) {
+        (Ok(state), _) if state.has_input() => (state.trace, None),
+        (Ok(_), Some((post, input))) => (post.traceparent, Some(input)),
+        (state, _) => {
+            let cause =
+                state.err().map_or_else(|| "it has no input, and no message waits".to_owned(), |error| error.message);
+            (held.trigger, held.message) = (None, None);
+            return save_twice(store, &held.prepare_fault(&Failure::new("bad-state", &cause)))
+                .await
+                .map(|_| Begun::Nothing);
+        }
+    };
+    // Otherwise nothing in the store would show that a report which cannot even be read is a procedure's.
+    if holder == Holder::Remote && held.appended_bytes.is_none() && !held.created {
+        store.assign(held.lock, &Trigger::Run).await?;
+    }
+    (held.trigger, held.message, held.step.span) = (Some(Trigger::Run), input, trace);
+    Ok(Begun::Step(held, Trigger::Run))
 }
 
 /// A dispatcher tries again after `locked` without counting an attempt.

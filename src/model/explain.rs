@@ -182,6 +182,10 @@ impl Detail {
             count => format!("its {count} running children, for {message}"),
         };
         match self.instance.next_timer() {
+            // No message ends a procedure's sleep.
+            Some((name, due)) if name.starts_with("sleep:") && awaited.is_empty() && self.running_children == 0 => {
+                format!("waits for its timer \"{name}\" at {}", time(due))
+            }
             Some((name, due)) => format!("waits for {message} or for its timer \"{name}\" at {}", time(due)),
             None => format!("waits for {message}"),
         }

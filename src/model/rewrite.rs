@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{
     BulkId, Cause, Code, Difference, Ended, Error, Event, Held, InstanceId, JournalEntry, Json, NewEntry, Operation,
-    Progress, Repair, Request, Result, Save, SentPost, Status, StoredEntry, Timestamp, raw,
+    Progress, Repair, Request, Result, Save, SentPost, Status, StoredEntry, Timestamp, procedure::ProcedureState, raw,
 };
 
 impl Repair {
@@ -179,10 +179,20 @@ impl Snapshot {
                 format!("instance {id} is {}, and its parent has been told", now.status),
             ));
         }
+        let carried = ProcedureState::rewound(then.state.as_ref(), now.state.as_ref());
         (now.state, now.result, now.version) = (then.state, then.result, then.version);
         (now.status, now.resumes_as, now.reason, now.fault) = (then.status, then.resumes_as, then.reason, then.fault);
         (now.keys, now.properties, now.waiting_for, now.timers) =
             (then.keys, then.properties, then.waiting_for, then.timers);
+        if let Some(state) = carried {
+            // It may be waiting for one of them.
+            let woken = |status| if status == Status::Idle { Status::Active } else { status };
+            let has_started = ProcedureState::read(Some(&state))?.has_input();
+            if has_started {
+                (now.status, now.resumes_as) = (woken(now.status), now.resumes_as.map(woken));
+            }
+            now.state = Some(state);
+        }
         save.progress =
             Progress { run_at: (now.status == Status::Active).then_some(save.prepared_at), ..Progress::default() };
         Ok(save)

@@ -69,6 +69,8 @@ pub struct Save {
     pub progress: Progress,
     /// Whether no step of the instance has succeeded yet, this one included.
     pub unstarted: bool,
+    /// The host deaths that still count against it. Only a procedure's saves keep any.
+    pub crashes: u32,
     /// Whether the keys differ from the stored ones.
     pub keys_changed: bool,
     /// Whether the properties differ from the stored ones.
@@ -190,7 +192,7 @@ impl Held {
         let state = save.instance.state.or(self.instance.state.take());
         self.instance = Instance { state, updated_at: saved.clock.earliest(), ..save.instance };
         (self.progress, self.fence, self.clock) = (save.progress, saved.fence, saved.clock);
-        (self.created, self.crashes, self.trigger) = (save.unstarted, 0, None);
+        (self.created, self.crashes, self.trigger) = (save.unstarted, save.crashes, None);
         (self.waiting_posts, self.message) = (saved.waiting_posts, None);
         self.step = StepInfo { limits: self.step.limits, ..StepInfo::since(saved.clock.earliest()) };
     }
@@ -234,6 +236,7 @@ impl Held {
             appends: None,
             progress: Progress { canceling: None, ..self.progress.clone() },
             unstarted: self.created,
+            crashes: 0,
             keys_changed: false,
             properties_changed: false,
             reply: None,

@@ -23,7 +23,7 @@ pub(super) async fn ask(ledger: &Mutex<Ledger>, name: String, ask: Ask) -> Step<
     .await;
     let recorded = ledger.lock().result(&open.name)?;
     let Some(failure) = recorded.error else { return Ok(recorded) };
-    ledger.lock().last_error = Some((open.name.clone(), failure.clone()));
+    ledger.lock().errors.push((open.name.clone(), failure.clone()));
     Err(StepError::Fault(failure))
 }
 

@@ -1,8 +1,8 @@
 //! What a procedure can ask for.
 
-use std::{pin::pin, sync::Arc};
+use std::{collections::BTreeMap, pin::pin, sync::Arc};
 
-use futures_util::future::{select, try_join_all};
+use futures_util::{TryFutureExt, TryStreamExt, future::select, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -139,7 +139,10 @@ impl ProcedureContext {
     where
         F: IntoFuture<Output = Step<T>>,
     {
-        try_join_all(branches.into_iter().map(F::into_future)).await
+        // `try_join_all` would hide an error until all the branches before it have ended.
+        let placed = |(place, branch): (usize, F)| branch.into_future().map_ok(move |value| (place, value));
+        let all: FuturesUnordered<_> = branches.into_iter().enumerate().map(placed).collect();
+        Ok(all.try_collect::<BTreeMap<_, _>>().await?.into_values().collect())
     }
 
     /// Gives the result of whichever ends first, which is the same in every run. The other's steps are stopped.

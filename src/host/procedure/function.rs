@@ -95,7 +95,8 @@ impl Function {
     }
 
     fn trace_back(&self, error: &StepError, place: Option<String>) -> Thrown {
-        let unhandled = self.ledger.lock().last_error.take().filter(|(_, failure)| failure == error.failure());
+        let unhandled =
+            std::mem::take(&mut self.ledger.lock().errors).into_iter().rfind(|(_, failure)| failure == error.failure());
         Thrown { step: unhandled.map(|(name, _)| name), ..thrown(error, place) }
     }
 }

@@ -69,8 +69,8 @@ pub(super) struct Ledger {
     /// Whether a race is dropping its loser, and the steps that are to be stopped for that.
     pub(super) is_ending_race: bool,
     pub(super) lost_steps: Vec<String>,
-    /// The last error that the procedure got, with the name of its step.
-    pub(super) last_error: Option<(String, Failure)>,
+    /// The errors that the procedure has got, each with the name of its step.
+    pub(super) errors: Vec<(String, Failure)>,
     pub(super) changes: Changes,
     pub(super) mistake: Option<StepError>,
 }

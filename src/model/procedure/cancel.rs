@@ -7,6 +7,8 @@ use crate::model::{Code, Command, Error, Held, Progress, Result, Save, Status};
 pub(crate) enum OnCancel {
     /// Make this save, after which the procedure's runs are its undos.
     Begin(Box<Save>),
+    /// Make this save, which applies the command: the procedure has done nothing.
+    Apply(Box<Save>),
     /// It has begun.
     Underway,
     /// It has begun, and has faulted the instance. The command ends with this.
@@ -14,6 +16,18 @@ pub(crate) enum OnCancel {
 }
 
 impl Held {
+    /// Like [`Held::prepare_command`]. One that ends the procedure also deals with the messages that it has not received.
+    pub(crate) fn command_procedure(&self, command: &Command) -> Save {
+        let mut save = self.prepare_command(command);
+        if save.instance.status.is_finished() {
+            // A state that cannot be read must not keep an operator from ending the instance.
+            let letters =
+                ProcedureState::read(self.instance.state.as_ref()).and_then(|it| it.unread_letters(&self.instance));
+            save.posts.extend(letters.unwrap_or_default());
+        }
+        save
+    }
+
     /// The state must be whole.
     pub(crate) fn cancel_procedure(&self, command: &Command) -> Result<OnCancel> {
         let (mut state, id) = (ProcedureState::read(self.instance.state.as_ref())?, self.instance.id);
@@ -27,7 +41,11 @@ impl Held {
                 return Ok(OnCancel::Underway);
             }
             (Some(_), _) => {}
-            (None, _) => state.waiting.clear(),
+            (None, _) if !state.has_input() => return Ok(OnCancel::Apply(Box::new(self.command_procedure(command)))),
+            (None, _) => {
+                state.waiting.clear();
+                state.restore_errors();
+            }
         }
         state.canceling = Some(Canceling { command: command.id, reason: command.reason.clone() });
         let mut save = Save { entry: Some(self.command_entry(command)), ..self.unchanged() };
@@ -35,10 +53,7 @@ impl Held {
         save.instance.enter(Status::Active);
         (save.instance.timers, save.instance.waiting_for) = Default::default();
         save.progress = Progress { run_at: Some(save.prepared_at), ..Default::default() };
-        if self.appended_bytes.is_some() {
-            state.results.clear();
-        }
-        self.append(&mut save, state, self.appended_bytes.is_none())?;
+        self.append(&mut save, state, true)?;
         Ok(OnCancel::Begin(Box::new(save)))
     }
 }

@@ -31,7 +31,8 @@ pub(crate) struct Circumstances {
 impl Checkpoint {
     /// Whether its save needs results that were recorded before.
     pub(crate) fn needs_results(&self, state: &ProcedureState) -> bool {
-        self.status == Standing::Faulted || (self.status == Standing::Done && !state.unread.is_empty())
+        matches!(self.status, Standing::Faulted | Standing::Rejected)
+            || (self.status == Standing::Done && !state.unread.is_empty())
     }
 }
 
@@ -44,22 +45,22 @@ impl Held {
         Circumstances { mut state, is_whole, found, mut posts }: Circumstances,
     ) -> Result<(Save, Checkpointed)> {
         self.check_running()?;
-        let earlier = std::mem::take(&mut state.results);
-        let waited = state.waiting.len();
-        state.trace =
-            state.trace.or(found.post.as_ref().filter(|_| self.created).and_then(|(post, _)| post.traceparent));
-        let mut it = Recording {
-            state,
-            now: self.clock.latest().trunc_subsecs(6),
-            new: Default::default(),
-            is_prompted: false,
-            event: None,
+        let input = found.post.as_ref().filter(|_| is_whole && !state.has_input());
+        let (earlier, waited) = (std::mem::take(&mut state.results), state.waiting.len());
+        let bytes = if is_whole {
+            earlier.values().map(|json| json.text().len() as u64).sum()
+        } else {
+            self.appended_bytes.unwrap_or(0)
         };
+        state.trace = state.trace.or(input.and_then(|(post, _)| post.traceparent));
+        state.failed.clear();
+        let now = self.clock.latest().trunc_subsecs(6);
+        let mut it = Recording { state, now, bytes, new: Default::default(), is_prompted: false, event: None };
 
-        let input = found.post.as_ref().filter(|_| self.created);
         input.iter().try_for_each(|(_, input)| it.input(input))?;
         let failed = report.steps.iter().filter(|step| step.error.is_some()).map(|step| step.name.clone()).collect();
         it.steps(std::mem::take(&mut report.steps))?;
+        let has_finished_a_step = it.is_prompted;
         report.posts.iter().zip(&mut posts).try_for_each(|(named, post)| it.post(&named.name, post))?;
         report.rejects.iter().try_for_each(|rejection| it.reject(rejection))?;
         let listed = it.begin_waits(std::mem::take(&mut report.waits), &report.dropped, failed)?;
@@ -89,6 +90,8 @@ impl Held {
         let result = report.result.filter(|_| status == Status::Completed);
         let mut save = self.waiting_save(&it, &listed, Changes { status: Some(status), result, ..changes })?;
         save.keep_lock = matches!(report.status, Standing::Running | Standing::Idle) && !parks;
+        // A step that kills its host may begin beside a wait, whose report must not clear the instance of suspicion.
+        save.crashes = if save.keep_lock && !has_finished_a_step { self.crashes } else { 0 };
 
         let Recording { mut state, new, mut event, .. } = it;
         let waiting = state.waiting.clone();
@@ -96,8 +99,7 @@ impl Held {
         let dead = |message, failure| NewPost::dead_letter(&self.instance, message, failure);
         let mut letters: Vec<_> = report.rejects.into_iter().map(|it| dead(it.message, it.error.failure())).collect();
         if status.is_finished() {
-            let unread = Failure::new("unread", "the procedure ended without receiving it");
-            letters.extend(state.take_all_unread()?.into_iter().map(|message| dead(message, unread.clone())));
+            letters.extend(state.unread_letters(&self.instance)?);
             Self::finish(&mut save, &mut state, &mut event, found.command);
         } else if report.status == Standing::Faulted {
             self.fault(&mut save, &mut state, &mut event, &report.error.unwrap_or_default())?;
@@ -127,7 +129,7 @@ impl Held {
         let fate = match (&found.post, &found.reply) {
             (Some((post, _)), _) if deadline.is_some_and(|(until, _)| until < post.at) => None,
             (Some(_), Some(reply)) => Some(Fate::Answered(reply.clone())),
-            (Some((post, message)), None) => Some(it.take_in(post, message)?),
+            (Some((post, message)), None) => Some(it.take_in(post, message, &it.awaited_messages(listed))?),
             (None, _) => None,
         };
         // What has been recorded may change what the procedure waits for.
@@ -155,7 +157,7 @@ impl Held {
     }
 
     fn finish(save: &mut Save, state: &mut ProcedureState, event: &mut Option<Event>, command: Option<Command>) {
-        state.waiting.clear();
+        (state.waiting, state.unread) = Default::default();
         let Some(canceling) = state.canceling.take() else {
             event.get_or_insert(Event::new(Cause::Run));
             return;

@@ -6,6 +6,7 @@ mod cancel;
 mod checkpoint;
 mod recording;
 mod report;
+mod results;
 mod state;
 mod waits;
 

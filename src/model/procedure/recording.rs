@@ -8,13 +8,18 @@ use crate::model::{
     Cause, Ended, Event, Failure, Fate, Incoming, InstanceId, Json, NewPost, PostKind, Result, Timestamp, When,
     doubling_backoff,
     entry::{message_name, named},
-    limits::{NESTING, check_name, check_nesting},
+    limits::{NESTING, STATE_BYTES, check_name, check_nesting},
 };
+
+/// The rest of the state is kept for steps, undos and the messages that the procedure waits for.
+const ROOM_FOR_EARLY: u64 = STATE_BYTES as u64 / 4 * 3;
 
 /// A state while one report is worked into it.
 pub(super) struct Recording {
     pub(super) state: ProcedureState,
     pub(super) now: Timestamp,
+    /// The size of the earlier results.
+    pub(super) bytes: u64,
     pub(super) new: IndexMap<String, Json>,
     /// Whether the procedure has something to go on with.
     pub(super) is_prompted: bool,
@@ -80,7 +85,7 @@ impl Recording {
     }
 
     /// Moves a message out of the inbox, so that it does not hold up one that the procedure waits for.
-    pub(super) fn take_in(&mut self, post: &Incoming, message: &Json) -> Result<Fate> {
+    pub(super) fn take_in(&mut self, post: &Incoming, message: &Json, awaited: &[String]) -> Result<Fate> {
         #[derive(Deserialize)]
         struct Child {
             id: Option<InstanceId>,
@@ -102,6 +107,11 @@ impl Recording {
             _ if self.state.canceling.is_some() => Failure::new("finished", "the instance is being canceled"),
             (_, Err(too_deep)) => too_deep.into(),
             (None, _) => Failure::new("bad-message", "a procedure receives by name, and the message has no \"type\""),
+            (Some(name), _)
+                if self.bytes + message.text().len() as u64 > ROOM_FOR_EARLY && !awaited.contains(&name) =>
+            {
+                Failure::new("too-large", "the procedure is not waiting for it, and has no room to keep it")
+            }
             (Some(name), _) => {
                 self.tell(Cause::Message, shown.as_deref());
                 let result = self.state.next_message(name);

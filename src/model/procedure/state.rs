@@ -20,6 +20,9 @@ pub(crate) struct ProcedureState {
     pub(super) unread: BTreeMap<String, VecDeque<(u64, u64)>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) canceling: Option<Canceling>,
+    /// The errors that a fault has taken out of the results, each with its place, until the procedure goes on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) failed: Vec<(usize, String, Json)>,
     /// The span that started it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) trace: Option<TraceParent>,
@@ -104,62 +107,6 @@ impl ProcedureState {
     pub(crate) fn read(state: Option<&Json>) -> Result<Self> {
         state.map_or(Ok(None), |json| read("the state", json)).map(Option::unwrap_or_default)
     }
-
-    pub(super) fn next_message(&mut self, name: String) -> String {
-        self.messages += 1;
-        let stretches = self.unread.entry(name).or_default();
-        match stretches.back_mut().filter(|(_, last)| last + 1 == self.messages) {
-            Some((_, last)) => *last += 1,
-            None => stretches.push_back((self.messages, self.messages)),
-        }
-        message_result(self.messages)
-    }
-
-    pub(super) fn oldest_unread(&self, name: &str) -> Option<u64> {
-        Some(self.unread.get(name)?.front()?.0)
-    }
-
-    /// Says which result holds it.
-    pub(super) fn take_unread(&mut self, name: &str) -> Option<String> {
-        let mut stretches = self.unread.remove(name)?;
-        let (first, last) = stretches.pop_front()?;
-        if first < last {
-            stretches.push_front((first + 1, last));
-        }
-        if !stretches.is_empty() {
-            self.unread.insert(name.to_owned(), stretches);
-        }
-        Some(message_result(first))
-    }
-
-    /// Oldest first. The results must be whole.
-    pub(super) fn take_all_unread(&mut self) -> Result<Vec<Json>> {
-        let unread = std::mem::take(&mut self.unread).into_values().flatten();
-        // A patch may have named any number.
-        let mut numbers: Vec<_> = unread.flat_map(|(first, last)| first..=last).take(self.results.len()).collect();
-        numbers.sort_unstable();
-        let found = numbers.into_iter().filter_map(|number| self.results.get_key_value(&message_result(number)));
-        found.map(|(name, json)| Ok(Recorded::read(name, json)?.value.unwrap_or_else(Json::null))).collect()
-    }
-
-    /// Forgets the errors that led to a fault, so that a resume runs their steps again. The results must be whole.
-    ///
-    /// They are that of the step which was not handled and all after it, or else those with no other result after them.
-    pub(super) fn forget_errors(&mut self, unhandled: Option<&str>) -> Result<()> {
-        let failed = |(name, json): (&String, &Json)| Ok(Recorded::read(name, json)?.error.is_some());
-        let failed = self.results.iter().map(failed).collect::<Result<Vec<_>>>()?;
-        let comes_unasked = |name: &str| name.starts_with("message:") || name.starts_with("ended:");
-        let went_on = |at: &usize| !failed[*at] && !comes_unasked(&self.results.keys()[*at]);
-        let trailing = || (0..failed.len()).rfind(went_on).map_or(0, |last| last + 1);
-        let (from, mut places) =
-            (unhandled.and_then(|name| self.results.get_index_of(name)).unwrap_or_else(trailing), 0..);
-        self.results.retain(|_, _| places.next().is_some_and(|at| at < from || !failed[at]));
-        Ok(())
-    }
-}
-
-fn message_result(number: u64) -> String {
-    format!("message:{number}")
 }
 
 impl Recorded {

@@ -26,7 +26,8 @@ const SAVE: Sql = Sql {
                    _posts_from => :posts_from, _post_id => :post_id, _consumes => :consumes,
                    _post_change => :post_change, _posts => :posts, _traces => :traces, _event => :event,
                    _input => :input, _fingerprint => :fingerprint, _keep => :keep, _max_state => :max_state,
-                   _inherits => :inherits, _at => :at, _part => :part, _anew => :anew, _part_bytes => :appended_bytes)",
+                   _inherits => :inherits, _at => :at, _part => :part, _anew => :anew, _part_bytes => :appended_bytes,
+                   _crashes => :crashes)",
     sqlite: include_str!("../sqlite/save.sql"),
 };
 /// Locking the row writes to the log, so the commit waits until the standbys have this and all that came before it.
@@ -90,6 +91,7 @@ fn columns<'a>(saves: impl Iterator<Item = &'a Save>) -> Params<'a> {
         .document("part", |save| save.appends.as_ref().map(|it| &it.results).filter(|results| results.text() != "{}"))
         .column("anew", |save| save.appends.as_ref().is_some_and(|it| it.anew))
         .column("appended_bytes", |save| save.appends.as_ref().map(|it| it.bytes))
+        .column("crashes", |save| save.crashes)
         .column("lock_id", |save| save.lock)
         .column("fence", |save| save.fence)
         .column("save_id", |save| BASE64_STANDARD.encode(save.id.0))

@@ -12,7 +12,7 @@ ON CONFLICT (instance_id) DO UPDATE SET due_at = 0;
 
 UPDATE instances
 SET fence = fence + 1, owner_id = CASE WHEN row ->> 'keep_lock' THEN owner_id END,
-    saves = substr((row ->> 'save_id') || saves, 1, 128), updated_at = :now, crashes = 0,
+    saves = substr((row ->> 'save_id') || saves, 1, 128), updated_at = :now, crashes = row ->> 'crashes',
     version = row ->> 'version', status = row ->> 'status', resumes_as = row ->> 'resumes_as', reason = row ->> 'reason',
     fault_code = row ->> 'fault_code', fault = row ->> 'fault', keys = row ->> 'keys', properties = row ->> 'properties',
     waiting_for = row ->> 'waiting_for', timers = row ->> 'timers',

@@ -9,6 +9,7 @@ on_both_stores!(
     a_repeated_report_is_recorded_once_and_still_gives_its_results,
     a_report_that_cannot_be_read_faults_the_instance,
     a_sent_message_is_refused,
+    a_report_without_a_step_does_not_clear_a_suspect,
 );
 
 /// Starts a procedure and pulls its first grant.
@@ -45,6 +46,7 @@ async fn a_repeated_report_is_recorded_once_and_still_gives_its_results(db: Data
     }
     let shown = api.show(&text(&grant["instance"]["id"])).await;
     assert_eq!((&shown["status"], &shown["state"]["results"]), (&json!("idle"), &first["procedure"]["results"]));
+    assert!(text(&shown["why"]).starts_with("It waits for its timer \"sleep:s\" at"), "{shown}");
     assert_eq!(shown["timers"]["sleep:s"], shown["state"]["waiting"]["sleep:s"]["until"]);
 }
 
@@ -64,4 +66,21 @@ async fn a_sent_message_is_refused(db: Database) {
     let lock = json!({"owner": api.owner().await, "instance": id, "procedures": ["p"]});
     assert!(api.host.put(&new_lock(), lock).await.problem(400, "invalid").contains("post the message"));
     assert_eq!(api.show(&id).await["lock"], Value::Null);
+}
+
+async fn a_report_without_a_step_does_not_clear_a_suspect(db: Database) {
+    let api = Api::start(&db).await;
+    let id = api.import(json!({"workflow": "p", "status": "active", "state": {"results": {"input": {}}}})).await;
+    let mut are_alone = Vec::new();
+    for _ in 0..3 {
+        let owner =
+            api.host.post("/v1/owners", json!({"machine": "m", "lease_seconds": 2})).await.expect(201)["id"].take();
+        let (lock, request) = (new_lock(), json!({"owner": owner, "instance": id, "for": "run", "procedures": ["p"]}));
+        let grant = api.host.put(&lock, request).await.expect(200);
+        are_alone.push(grant["alone"] == true);
+        let report = json!({"instance": id, "fence": grant["fence"], "procedure": {"status": "running"}});
+        api.host.post(&format!("{lock}/save"), report).await.expect(200);
+        api.wait_until(&id, "/lock/live", json!(false)).await;
+    }
+    assert_eq!(are_alone, [false, false, true]);
 }

@@ -16,6 +16,7 @@ on_both_stores!(
     operators_see_one_state_and_can_repair_export_and_delete_it,
     a_cancel_gets_in_between_steps_and_is_applied_with_the_last_undo,
     a_failed_undo_ends_the_command_so_that_a_resume_is_taken,
+    one_that_was_exported_before_it_ran_keeps_its_input,
     a_message_wins_a_race_against_a_running_step,
     a_shutdown_hands_a_procedure_over_without_repeating_a_step,
 );
@@ -149,6 +150,17 @@ impl Procedure for Careless {
             "grows" => _ = cx.step("big", async |()| Ok("x".repeat(17 << 20)), ()).await?,
             "refuses" => cx.step("no", async |()| Err(StepError::reject("no", "")), ()).attempts(5).await?,
             "misaddresses" => cx.post(Post::to_key("nobody", "k", Json::null())).await?,
+            "takes a key" => {
+                cx.add_key("sleeps");
+                cx.step("pay", async |()| Ok(()), ()).await?;
+            }
+            "fails late" => {
+                let branch = async |number| match number {
+                    40 => cx.step("last", async |()| Err(StepError::fault("late", "")), ()).await,
+                    _ => cx.receive::<()>("never").await,
+                };
+                cx.all((1..=40).map(branch)).await?;
+            }
             "reuses a key" => {
                 let child = || cx.spawn("child", Post::to_key("careless", "sleeps", Json::null()));
                 return Err(StepError::fault(&child().await?.status.to_string(), ""));
@@ -169,14 +181,41 @@ async fn each_mistake_faults_its_own_instance_with_its_cause() {
         ("refuses", "no"),
         ("misaddresses", "invalid"),
         ("reuses a key", "rejected"),
+        ("takes a key", "key-taken"),
+        ("fails late", "late"),
         ("returns NaN", "bad-result"),
     ] {
         let it = test.procedure::<Careless>(mistake);
         it.start(mistake.to_owned()).await.unwrap();
         assert_eq!(it.result().await.unwrap_err().code(), code, "{mistake}");
     }
+    let refused = test.procedure::<Careless>("takes a key").instance().await.unwrap();
+    assert_eq!(names(&refused.state), ["input", "step:pay"]);
     assert_eq!(
         json!(test.procedure::<Careless>("panics").instance().await.unwrap().properties),
         json!({"mistake": "panics"})
     );
+}
+
+#[tokio::test]
+async fn messages_that_nothing_receives_do_not_crowd_out_the_one_that_is_awaited() {
+    let test = TestHost::new(|host| hosting(host, &json!([{"receive": "go"}]), &Calls::default())).await.unwrap();
+    let it = test.procedure::<Scripted>("it");
+    it.start(1).await.unwrap();
+    for _ in 0..17 {
+        it.post(json!({"noise": "x".repeat(1_000_000)})).await.unwrap();
+    }
+    it.post("go").await.unwrap();
+    assert_eq!(it.result().await.unwrap(), Some(json!(["go"])));
+    let dead = test.host().providers().query.workload().await.unwrap().inbox.dead;
+    assert_eq!(dead, 17);
+}
+
+async fn one_that_was_exported_before_it_ran_keeps_its_input(db: Database) {
+    let wfms = Wfms::new(&db);
+    let line = json!({"site": "bank", "path": "/", "workflow": "double", "keys": ["k"], "inbox": [{"message": 21}]});
+    wfms.run_with_input(&["import", "-"], line.to_string()).await.success();
+    let host = hosting(builder(&db), &json!([]), &Calls::default()).start().await.unwrap();
+    assert_eq!(host.client().result("double", "k", PATIENCE).await.unwrap().unwrap().result.unwrap().text(), "42");
+    host.shutdown().await;
 }

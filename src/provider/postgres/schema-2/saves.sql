@@ -9,7 +9,7 @@ CREATE FUNCTION wfms.save(
     _keys_changed bigint[], _property_rows text[], _message_id text[], _reply text[], _applies bigint[],
     _result text[], _posts_from bigint[], _post_id bigint[], _consumes bigint[], _post_change text[], _posts text[],
     _traces text[], _event text[], _input text[], _fingerprint bigint[], _keep bigint[], _max_state bigint[],
-    _inherits bigint[], _at bigint[], _part text[], _anew bigint[], _part_bytes bigint[]
+    _inherits bigint[], _at bigint[], _part text[], _anew bigint[], _part_bytes bigint[], _crashes bigint[]
 ) RETURNS TABLE (id uuid, service_id bigint, wanted boolean, waiting_posts bigint, wake_at bigint, has_ended boolean) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
@@ -27,7 +27,7 @@ BEGIN
     WITH saved AS (
         UPDATE instances
         SET fence = fence + 1, owner_id = CASE WHEN _keep_lock[n] = 1 THEN owner_id END,
-            saves = substr(_save_id[n] || saves, 1, 128), updated_at = clock(), crashes = 0,
+            saves = substr(_save_id[n] || saves, 1, 128), updated_at = clock(), crashes = _crashes[n],
             version = _version[n], status = _status[n], resumes_as = _resumes_as[n], reason = _reason[n],
             fault_code = _fault_code[n], fault = _fault[n], keys = _keys[n], properties = _properties[n],
             waiting_for = _waiting_for[n], timers = _timers[n], state = coalesce(_state[n], state),
