@@ -23,7 +23,9 @@ host.procedure("floating", async (cx) => {
   return failing.catch(() => "caught");
 });
 
-host.procedure("careless", (cx) => cx.step("a", () => void Promise.reject(new Error("the application's own"))));
+host.procedure("careless", (cx) => cx.step("a", () => void Promise.reject(new Error("the step's own"))));
+
+process.once("SIGUSR2", () => void Promise.reject(new Error("the application's own")));
 
 await host.run();
 console.log("drained");

@@ -141,13 +141,13 @@ test("on SIGTERM the running step ends, no other starts, and the next host goes 
   assert.equal(second.output.text, "second\ndrained\n");
 });
 
-test("a step's error that nobody awaits yet spares the process, but the application's own does not", async (t) => {
+test("an instance's error that nobody awaits spares the process, but the application's own does not", async (t) => {
   const kit = await kitFor(t);
   const host = hostProcess(t, kit);
   assert.equal(await (await kit.client.start("floating", "it", 1, PLACE)).result({ wait: "60s" }), "caught");
-  await kit.client.start("careless", "it", 1);
-  assert.equal(await host.exited, 1);
-  assert.match(host.output.text, /the application's own/);
+  assert.equal(await (await kit.client.start("careless", "it", 1)).result({ wait: "60s" }), null);
+  assert.equal(await host.end("SIGUSR2"), 1);
+  assert.match(host.output.text, /careless .*the step's own.*the application's own/s);
 });
 
 test("a mistake in setting up a host is named at once", async (t) => {

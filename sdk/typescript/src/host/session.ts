@@ -10,7 +10,7 @@ import { Gate } from "./gate.js";
 import { Lease } from "./lease.js";
 import { type Grant, Lock } from "./lock.js";
 import { pull } from "./pull.js";
-import { guardRejections } from "./rejections.js";
+import { guardRejections, runningUnder } from "./rejections.js";
 import { Saves } from "./saves.js";
 
 export interface Plan {
@@ -96,7 +96,7 @@ export class Session {
       const admitted = !this.draining.aborted && (await this.#gate.enter(lock));
       if (lock.renewal) await lock.renewal;
       if (lock.lost) throw lock.lost;
-      if (admitted) return await workflow.run(lock);
+      if (admitted) return await runningUnder.run(lock, () => workflow.run(lock));
       await this.#giveBack(grant);
       return { code: "locked", message: "the host cannot run this step now" };
     } catch (error) {
