@@ -193,7 +193,7 @@ impl Held {
         self.instance = Instance { state, updated_at: saved.clock.earliest(), ..save.instance };
         (self.progress, self.fence, self.clock) = (save.progress, saved.fence, saved.clock);
         (self.created, self.crashes, self.trigger) = (save.unstarted, save.crashes, None);
-        (self.waiting_posts, self.message) = (saved.waiting_posts, None);
+        (self.waiting_posts, self.message, self.found) = (saved.waiting_posts, None, None);
         self.step = StepInfo { limits: self.step.limits, ..StepInfo::since(saved.clock.earliest()) };
     }
 

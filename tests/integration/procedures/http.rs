@@ -9,6 +9,7 @@ on_both_stores!(
     a_repeated_report_is_recorded_once_and_still_gives_its_results,
     a_report_that_cannot_be_read_faults_the_instance,
     a_sent_message_is_refused,
+    a_repeated_message_that_is_first_in_line_at_a_grant_leaves_the_line_once,
     a_report_without_a_step_does_not_clear_a_suspect,
 );
 
@@ -83,4 +84,22 @@ async fn a_report_without_a_step_does_not_clear_a_suspect(db: Database) {
         api.wait_until(&id, "/lock/live", json!(false)).await;
     }
     assert_eq!(are_alone, [false, false, true]);
+}
+
+async fn a_repeated_message_that_is_first_in_line_at_a_grant_leaves_the_line_once(db: Database) {
+    let api = Api::start(&db).await;
+    let inbox = json!([{"message": "a", "id": "x"}, {"message": "a", "id": "x"}, {"message": "b"}]);
+    let id = api.import(json!({"workflow": "p", "state": {"results": {"input": {}}}, "inbox": inbox})).await;
+    api.wait_until(&id, "/waiting_messages", json!(3)).await;
+    for expected in ["a", "b"] {
+        let request =
+            json!({"owner": api.owner().await, "instance": id, "for": "run", "inbox": true, "procedures": ["p"]});
+        let lock = new_lock();
+        let grant = api.host.put(&lock, request).await.expect(200);
+        let report = json!({"instance": id, "fence": grant["fence"], "procedure": {"status": "running"}});
+        let results = api.host.post(&format!("{lock}/save"), report).await.expect(200)["procedure"]["results"].take();
+        assert_eq!(results.as_object().unwrap().values().map(|it| &it["value"]).collect::<Vec<_>>(), [expected]);
+        api.host.delete(&lock).await;
+    }
+    assert_eq!(api.show(&id).await["waiting_messages"], 0);
 }
